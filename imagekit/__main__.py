@@ -1,0 +1,3 @@
+from imagekit.cli.main import main
+
+main()

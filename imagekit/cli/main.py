@@ -1,0 +1,107 @@
+"""The entry point: finds the command, and turns errors into messages and exit codes."""
+
+import errno
+import json
+import signal
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from types import FrameType
+
+import click
+
+from imagekit import __version__, events
+from imagekit.cli.progress import console_sink, printable
+from imagekit.errors import ImagekitError
+
+# Each command lives in the module of its name, which is imported only when it is used.
+COMMANDS = {
+    "init": "Write a first matrix.",
+    "doctor": "Check the engine, GPU, registry, index and disk.",
+    "plan": "Show what would be locked, built and run, and its cost.",
+    "release": "Lock, build, validate and promote.",
+    "lock": "Resolve each image's packages into its lock.",
+    "build": "Build and store candidates.",
+    "validate": "Run the cells that lack evidence.",
+    "collect": "Take in the results of bundles that ran elsewhere.",
+    "gate": "Judge the evidence; runs nothing.",
+    "promote": "Tag the candidates that pass the gate.",
+    "verify": "Check a release against its record.",
+    "report": "Write the results as Markdown, JUnit or HTML.",
+    "diff": "Compare two package sets or images.",
+    "explain": "Name why a job failed, from its log.",
+    "bisect": "Find the bump that broke a cell.",
+    "export": "Write a plain Dockerfile, or a Slurm image file.",
+    "gc": "Free the cache to a size limit.",
+    "schema": "Print the matrix's JSON Schema.",
+    "completion": "Print a shell's completion script.",
+}
+INTERRUPTED = 130
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = import_module(f"imagekit.cli.{cmd_name}").command
+        return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in COMMANDS and not args[0].startswith("-") and not ctx.resilient_parsing:
+            from imagekit.errors import suggest
+
+            ctx.fail(f"No such command '{args[0]}'. {suggest(args[0], COMMANDS)}")
+        return super().resolve_command(ctx, args)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(__version__, prog_name="imagekit")
+def cli() -> None:
+    """Lock, build, validate and promote GPU images from one matrix.yaml.
+
+    Exit codes: 0 yes, 1 no, 2 bad usage or input, 3 trouble in the surroundings.
+    """
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Run one command line and return its exit code."""
+    try:
+        with events.using(console_sink()):
+            return int(cli.main(list(arguments), prog_name="imagekit", standalone_mode=False) or 0)
+    except click.ClickException as error:
+        error.show()
+        return _fail(arguments, error.format_message(), 2, shown=True)
+    except ImagekitError as error:
+        return _fail(arguments, str(error), error.exit_code)
+    except (click.Abort, KeyboardInterrupt):
+        return _fail(arguments, "Interrupted. Finished work is kept; run the command again to go on.", INTERRUPTED)
+    except OSError as error:
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        advice = "Free some space; `imagekit gc` trims the cache." if full else "Check the path and its permissions."
+        return _fail(arguments, f"{error}\n{advice}", 3)
+
+
+def _fail(arguments: Sequence[str], message: str, exit_code: int, *, shown: bool = False) -> int:
+    if not shown:
+        click.echo(f"error: {printable(message)}", err=True)
+    if "--json" in arguments:
+        click.echo(json.dumps({"error": {"message": message, "exit_code": exit_code}}, indent=2))
+    return exit_code
+
+
+def _interrupt(number: int, frame: FrameType | None) -> None:
+    raise KeyboardInterrupt
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, _interrupt)  # So that SIGTERM cleans up as Ctrl-C does.
+    sys.exit(run(sys.argv[1:]))

@@ -1,0 +1,90 @@
+"""Progress on standard error: bars on a terminal, plain lines anywhere else."""
+
+import os
+import re
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+import click
+
+from imagekit.events import Advance, Sink
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+_CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f]")
+
+
+def printable(text: str) -> str:
+    """Text from a log or a user's file, without the codes that would steer the terminal."""
+    return _CONTROL.sub("", text)
+
+
+class PlainLines(Sink):
+    def info(self, message: str) -> None:
+        click.echo(printable(message), err=True)
+
+    def warn(self, message: str) -> None:
+        self.info(f"warning: {message}")
+
+    @contextmanager
+    def task(self, title: str, total: int | None, in_bytes: bool) -> Iterator[Advance]:
+        self.info(f"{title} ...")
+        started = time.monotonic()
+        yield lambda amount: None
+        if (seconds := time.monotonic() - started) >= 5:
+            self.info(f"{title}: {seconds:.0f} s")
+
+
+class Bars(PlainLines):
+    def __init__(self) -> None:
+        self._guard = threading.Lock()
+        self._live: Progress | None = None
+
+    def info(self, message: str) -> None:
+        if live := self._live:
+            live.console.print(printable(message), markup=False, highlight=False, emoji=False, soft_wrap=True)
+        else:
+            super().info(message)
+
+    @contextmanager
+    def task(self, title: str, total: int | None, in_bytes: bool) -> Iterator[Advance]:
+        with self._guard:
+            live = self._live = self._live or _start_bars()
+            size = f" ({total / 1e6:,.0f} MB)" if in_bytes and total else ""
+            bar = live.add_task(printable(title) + size, total=total)
+        started = time.monotonic()
+        try:
+            yield lambda amount: live.advance(bar, amount)
+            self.info(f"{title}: {time.monotonic() - started:.1f} s")
+        finally:
+            with self._guard:
+                live.remove_task(bar)
+                if not live.tasks:
+                    live.stop()
+                    self._live = None
+
+
+def _start_bars() -> "Progress":
+    from rich import console, progress
+
+    live = progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TimeElapsedColumn(),
+        console=console.Console(stderr=True),
+        transient=True,
+        redirect_stdout=False,
+    )
+    live.start()
+    return live
+
+
+def console_sink() -> Sink:
+    interactive = sys.stderr.isatty() and not os.environ.get("CI") and os.environ.get("TERM") != "dumb"
+    return Bars() if interactive else PlainLines()

@@ -1,0 +1,1 @@
+"""The matrix file: its schema, loading and expansion into cells."""

@@ -1,0 +1,1 @@
+"""Image references, manifests and the stores that hold them."""

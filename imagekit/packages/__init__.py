@@ -1,0 +1,1 @@
+"""Resolving, locking, fetching and comparing Python packages."""

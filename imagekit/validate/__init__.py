@@ -1,0 +1,1 @@
+"""Running cells and keeping their evidence."""
