@@ -133,9 +133,9 @@ class Image(Section):
     """Folders or pages of wheels."""
     indexes: dict[Name, Annotated[Index, _short_form("url", Index)]] = {}
     """Extra package indexes, by name."""
-    torch_backend: Annotated[Text, shaped(r"cpu|xpu|cu\d+|rocm[\d.]+", "Write cpu, or a build such as cu128.")] | None = (
-        None
-    )
+    torch_backend: (
+        Annotated[Text, shaped(r"cpu|xpu|cu\d+|rocm[\d.]+", "Write cpu, or a build such as cu128.")] | None
+    ) = None
     """Take torch from PyTorch's own index for this build: cpu, cu128, …"""
     exclude_newer: Line | None = None
     """Ignore files uploaded after this date or time."""

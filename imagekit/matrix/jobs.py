@@ -93,10 +93,12 @@ class Model(Section):
     """Its `model_type`, from which a twin is made where the hub cannot be reached."""
     params: Count | None = None
     """Its size, such as 4B, for estimates."""
-    requires: Annotated[list[RequirementText], BeforeValidator(one_or_many, json_schema_input_type=str | list[str])] = []
+    requires: Annotated[
+        list[RequirementText], BeforeValidator(one_or_many, json_schema_input_type=str | list[str])
+    ] = []
     """Versions that the image must hold, such as transformers>=5.5."""
     image: Name | None = None
-    """The image that this model needs. It replaces the job's image that it extends, or else all of them."""
+    """The image that this model needs. One that extends another replaces only its ancestors in a job."""
     jobs: dict[Line, ModelSettings] = {}
     """Settings for the jobs whose names match each glob."""
 

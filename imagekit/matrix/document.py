@@ -1,0 +1,43 @@
+"""The schema of the whole file."""
+
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, Field
+
+from imagekit.matrix.images import Image
+from imagekit.matrix.jobs import FailureRule, Job, Model, Waiver
+from imagekit.matrix.runners import RunnerSettings
+from imagekit.matrix.values import Line, Name, Section, Text, plain, shaped
+
+VERSION = 1
+
+ImageName = Annotated[
+    Text,
+    shaped(
+        r"(?=.{1,100}$)[a-z0-9]+((\.|__?|-+)[a-z0-9]+)*",
+        "An image's name is a repository's: lower-case letters and digits, with . _ or - between them.",
+    ),
+]
+
+
+class Document(Section):
+    """An imagekit matrix: the images to build, and the jobs that each must pass."""
+
+    version: Annotated[Literal[1], BeforeValidator(lambda value: VERSION if value == "1" else plain(value))]
+    """The version of this file's format."""
+    registry: Line = "oci:images"
+    """Where images are stored: host[:port]/prefix, or oci:FOLDER."""
+    plain_http: bool = False
+    """Allow plain HTTP to a registry that is not on loopback."""
+    images: dict[ImageName, Image] = Field(min_length=1)
+    """The images, by name."""
+    models: dict[Name, Model] = {}
+    """The models, by name."""
+    jobs: dict[Name, Job] = {}
+    """The jobs, by name."""
+    waivers: list[Waiver] = []
+    """Failures that do not block the gate, for a while."""
+    failure_rules: list[FailureRule] = []
+    """Rules of your own for naming failures."""
+    runners: dict[Name, RunnerSettings] = {}
+    """Places where cells can run, picked with --runner."""

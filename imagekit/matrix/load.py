@@ -1,0 +1,49 @@
+"""From a file to a checked matrix."""
+
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from imagekit.errors import BadInput
+from imagekit.matrix.cells import expand
+from imagekit.matrix.document import VERSION, Document
+from imagekit.matrix.extends import with_parents
+from imagekit.matrix.model import Matrix
+from imagekit.matrix.problems import explain
+from imagekit.matrix.source import Source
+
+
+def load_matrix(path: Path | str = "matrix.yaml") -> Matrix:
+    """Read a matrix file, or the `matrix.yaml` in a folder. Any fault is a `BadInput` that gives its line."""
+    source = Source(_find(Path(path)))
+    version = source.data.get("version")
+    if isinstance(version, int) and version > VERSION:
+        raise source.error(("version",), f"This imagekit reads version {VERSION}, not {version}. Upgrade imagekit.")
+    data = {key: value for key, value in source.data.items() if not key.startswith("x-")}
+    data["images"] = with_parents(source, data.get("images"))
+    try:
+        document = Document.model_validate(data)
+    except ValidationError as error:
+        raise explain(error, source, data, Document) from error
+    return Matrix(
+        path=source.path.parent.resolve() / source.path.name,
+        registry=document.registry,
+        plain_http=document.plain_http,
+        images=document.images,
+        models=document.models,
+        jobs=document.jobs,
+        waivers=document.waivers,
+        failure_rules=document.failure_rules,
+        runners=document.runners,
+        cells=expand(source, document),
+    )
+
+
+def _find(path: Path) -> Path:
+    if path.is_dir():
+        path = path / "matrix.yaml"
+    if path.exists():
+        return path
+    if path.name == "matrix.yaml" and path.with_suffix(".yml").exists():
+        return path.with_suffix(".yml")
+    raise BadInput(f"There is no matrix at {path}.", "Name one with -f, or write one with `imagekit init`.")

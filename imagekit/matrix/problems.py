@@ -1,0 +1,91 @@
+"""Pydantic's errors as messages with file, line, key and the likely fix."""
+
+from collections.abc import Iterator
+from typing import Any, get_args, get_origin
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from imagekit.errors import BadInput, suggest
+from imagekit.matrix.source import KeyPath, Source
+
+_SHOWN = 10
+_WORDING = {
+    "dict_type": "Expected `key: value` pairs here.",
+    "model_type": "Expected `key: value` pairs here.",
+    "model_attributes_type": "Expected `key: value` pairs here.",
+    "list_type": "Expected a list here, such as [a, b].",
+    "string_type": 'Expected text here. Put it in quotes if it holds `: `; an empty value is written "".',
+    "too_short": "This needs at least one entry.",
+    "bool_parsing": "Expected true or false.",
+    "int_parsing": "Expected a whole number.",
+}
+
+
+def explain(error: ValidationError, source: Source, data: Any, schema: type[BaseModel]) -> BadInput:
+    found: dict[KeyPath, str] = {}
+    details = error.errors(include_url=False)
+    misspelt = {detail["loc"][:-1] for detail in details if detail["type"] == "extra_forbidden"}
+    for detail in details:
+        if detail["type"] == "missing" and detail["loc"][:-1] in misspelt:
+            continue
+        keys = _keys(detail, data)
+        # Each arm of a union reports; the one that got furthest into the value is the one that was meant.
+        if not any(other[: len(keys)] == keys for other in found):
+            found[keys] = describe(detail, _known_keys(schema, keys[:-1]))
+    lines = [f"{source.where(keys)}: {found[keys]}" for keys in sorted(found, key=source.line)]
+    more = [f"… and {len(lines) - _SHOWN} more."] if len(lines) > _SHOWN else []
+    return BadInput("\n".join(lines[:_SHOWN] + more))
+
+
+def describe(detail: ErrorDetails, known_keys: set[str]) -> str:
+    kind = detail["type"]
+    if kind == "extra_forbidden":
+        return f"Unknown key. {suggest(str(detail['loc'][-1]), known_keys)}"
+    if kind == "missing":
+        return "This key is missing. Add " + ("`version: 1`." if detail["loc"] == ("version",) else "it.")
+    if kind == "literal_error":
+        choices = detail["ctx"]["expected"].replace(" or ", ", ").replace("'", "").split(", ")
+        return f"{str(detail['input'])[:80]!r} is not known. {suggest(str(detail['input']), choices)}"
+    if kind.startswith("date_"):
+        return "Expected a date as year-month-day, such as 2027-01-31."
+    return _WORDING.get(kind) or detail["msg"].removeprefix("Value error, ").rstrip(".") + "."
+
+
+def _keys(detail: ErrorDetails, data: Any) -> KeyPath:
+    """The error's location, less the names of union arms that pydantic puts between the keys."""
+    keys: list[str | int] = []
+    for key in detail["loc"]:
+        if (isinstance(data, dict) and key in data) or (isinstance(data, list) and isinstance(key, int)):
+            keys.append(key)
+            data = data[key]  # type: ignore[index]
+    if detail["type"] == "missing" and keys[-1:] != [detail["loc"][-1]]:
+        keys.append(detail["loc"][-1])
+    return tuple(keys)
+
+
+def _known_keys(schema: type[BaseModel], keys: KeyPath) -> set[str]:
+    types: list[Any] = [schema]
+    for key in keys:
+        types = [inner for outer in types for arm in _arms(outer) for inner in _member(arm, key)]
+    return {name for outer in types for arm in _arms(outer) for name in _fields(arm)}
+
+
+def _arms(annotation: Any) -> Iterator[Any]:
+    if get_origin(annotation) in (dict, list, None):
+        yield annotation
+    else:
+        for argument in get_args(annotation):
+            yield from _arms(argument)
+
+
+def _fields(annotation: Any) -> dict[str, Any]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return {field.alias or name: field.annotation for name, field in annotation.model_fields.items()}
+    return {}
+
+
+def _member(annotation: Any, key: str | int) -> list[Any]:
+    if get_origin(annotation):
+        return [get_args(annotation)[-1]]
+    return [inner for name, inner in _fields(annotation).items() if name == key]

@@ -1,0 +1,32 @@
+import pytest
+from hypothesis import settings
+
+from tests.support.project import OFFLINE, REPO, Project
+
+pytest_plugins = ["tests.support.parts"]
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _isolated(tmp_path, monkeypatch):
+    monkeypatch.setenv("IMAGEKIT_CACHE", str(tmp_path / "project-cache"))
+    for name in ("GITHUB_ACTIONS", "GITHUB_STEP_SUMMARY", "IMAGEKIT_MATRIX"):
+        monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """Larger sample files that are kept beside the checkout."""
+    folder = REPO.parent / "shared"
+    if not folder.is_dir():
+        pytest.skip("no sample data beside the checkout")
+    return folder
+
+
+@pytest.fixture
+def project(tmp_path, base, monkeypatch):
+    for name, value in OFFLINE.items():
+        monkeypatch.setenv(name, value)
+    return Project(tmp_path / "project", base)
