@@ -1,0 +1,86 @@
+"""The host's files that an overlay takes, and where each goes."""
+
+import os
+import posixpath
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from imagekit import cache
+from imagekit.build.dockerignore import Ignored, ignored_by
+from imagekit.errors import BadInput
+from imagekit.hashing import hash_file
+from imagekit.matrix.model import Matrix
+
+MAX_FILES = 100_000
+_NEVER = {".git", "__pycache__"}
+
+
+@dataclass(frozen=True)
+class Item:
+    """A file, a symlink or a folder. `name` is its path inside the source, and empty where it is the source."""
+
+    name: str
+    path: Path
+
+    @property
+    def kind(self) -> str:
+        return "link" if self.path.is_symlink() else "dir" if self.path.is_dir() else "file"
+
+    def describe(self) -> list[object]:
+        """All about it that reaches a layer."""
+        if self.kind == "file":
+            return [self.name, hash_file(self.path), bool(self.path.stat().st_mode & 0o100)]
+        return [self.name, self.kind, os.readlink(self.path) if self.kind == "link" else None]
+
+
+def items_of(matrix: Matrix, source: str) -> list[Item]:
+    """What a source holds, in a fixed order, less what a `.dockerignore` beside the matrix or at its own top names."""
+    written = Path(os.path.normpath(matrix.resolve(source).absolute()))
+    path = written.resolve()
+    if not path.is_file() and not path.is_dir():
+        raise BadInput(f"The overlay's source {written} does not exist.", "Paths are relative to the matrix file.")
+    root = Path(os.path.normpath(matrix.root.absolute()))
+    filters = [(ignored_by(path), "")] if path.is_dir() and written != root else []
+    hidden = False
+    if written.is_relative_to(root):
+        rules, prefix = ignored_by(root), "/".join(written.relative_to(root).parts)
+        filters.append((rules, prefix))
+        hidden = bool(prefix) and rules(prefix)
+    items = _limited(_walk(path, "", filters, _own_paths(matrix)), written) if path.is_dir() else []
+    if hidden and not items:
+        raise BadInput(
+            f"The overlay's source {source} is left out by {root / '.dockerignore'}.",
+            f"Add the line '!{prefix}' there, or remove the source from the overlay.",
+        )
+    return [Item("", path), *items]
+
+
+def _own_paths(matrix: Matrix) -> set[Path]:
+    """What imagekit itself writes or keeps secrets in. With `copy: {./: /app}` these would change every release."""
+    paths = [matrix.results, matrix.root / ".env", cache.root()]
+    if matrix.registry.startswith("oci:"):
+        paths.append(matrix.resolve(matrix.registry.removeprefix("oci:")))
+    return {path.resolve() for path in paths}
+
+
+def _walk(folder: Path, above: str, filters: list[tuple[Ignored, str]], own: set[Path]) -> Iterator[Item]:
+    for path in sorted(folder.iterdir()):
+        if path.name in _NEVER or path in own:
+            continue
+        item = Item(posixpath.join(above, path.name), path)
+        seen = [(rules, posixpath.join(prefix, item.name)) for rules, prefix in filters]
+        if not any(rules(name) for rules, name in seen) and (item.kind != "file" or path.is_file()):
+            yield item
+        if item.kind == "dir" and not any(rules.hides_all_below(name) for rules, name in seen):
+            yield from _walk(path, item.name, filters, own)
+
+
+def _limited(items: Iterator[Item], source: Path) -> list[Item]:
+    taken = [item for item, _ in zip(items, range(MAX_FILES + 1), strict=False)]
+    if len(taken) > MAX_FILES:
+        raise BadInput(
+            f"The overlay's source {source} holds over {MAX_FILES:,} paths.",
+            "Name what does not belong in the image in .dockerignore.",
+        )
+    return taken

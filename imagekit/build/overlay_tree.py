@@ -1,0 +1,90 @@
+"""An image's paths as a process inside it sees them: with implied folders, and through symlinks."""
+
+import posixpath
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from imagekit.build.contents import Entry
+
+_MAX_LINKS = 40  # The kernel's own limit.
+
+
+def is_below(path: str, folder: str) -> bool:
+    return not folder or path == folder or path.startswith(folder + "/")
+
+
+def parents(path: str) -> Iterator[str]:
+    """The folders above a path, nearest first, without the root."""
+    while path := path.rpartition("/")[0]:
+        yield path
+
+
+class Tree:
+    """Paths have no leading slash, and the root is the empty string. `below` is the tree that this one adds to."""
+
+    def __init__(self, entries: Mapping[str, Entry], below: "Tree | None" = None) -> None:
+        self.entries = entries
+        self._below = below
+        self._children: dict[str, set[str]] = defaultdict(set)
+        for path in entries:
+            while path:
+                path, _, name = path.rpartition("/")
+                known = path in self._children
+                self._children[path].add(name)
+                if known:
+                    break
+
+    def entry(self, path: str) -> Entry | None:
+        return self.entries.get(path) or (self._below.entry(path) if self._below else None)
+
+    def kind(self, path: str) -> str | None:
+        """`file`, `dir`, `link` or None, without following any link."""
+        if entry := self.entries.get(path):
+            return entry.kind
+        kind = self._below.kind(path) if self._below else None
+        return kind or ("dir" if not path or path in self._children else None)
+
+    def holds(self, path: str) -> bool:
+        """Whether this tree's own entries, not those below, have the path or something inside it."""
+        return path in self.entries or path in self._children
+
+    def children(self, folder: str) -> set[str]:
+        return self._children.get(folder, set()) | (self._below.children(folder) if self._below else set())
+
+    def resolve(self, *parts: str) -> str:
+        """Where a path leads. What does not exist is taken as written; so is the rest of a loop of links."""
+        pending = posixpath.join("/", *parts).split("/")[::-1]
+        path, links = "", 0
+        while pending:
+            name = pending.pop()
+            if name in ("", ".", ".."):
+                path = path.rpartition("/")[0] if name == ".." else path
+                continue
+            step = posixpath.join(path, name)
+            entry = self.entry(step)
+            if entry and entry.kind == "link" and entry.target and (links := links + 1) <= _MAX_LINKS:
+                pending += entry.target.split("/")[::-1]
+                path = "" if entry.target.startswith("/") else path
+            else:
+                path = step
+        return path
+
+    def files_below(self, folder: str) -> Iterator[str]:
+        """The names of all that is no folder, at any depth. Links are not followed."""
+        for name in self.children(folder):
+            path = posixpath.join(folder, name)
+            yield from self.files_below(path) if self.kind(path) == "dir" else [name]
+
+
+@dataclass(frozen=True)
+class Change:
+    """An image before and after an overlay."""
+
+    before: Tree
+    after: Tree
+
+    def touches(self, *parts: str) -> bool:
+        """Whether the overlay changes where a path leads, or adds anything there."""
+        path = self.after.resolve(*parts)
+        return self.after.holds(path) or path != self.before.resolve(*parts)

@@ -1,0 +1,110 @@
+"""Evidence: what one attempt at a cell measured. It holds facts and no verdict."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any, Self
+
+from imagekit.errors import BadInput
+
+VERSION = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evidence:
+    cell: str
+    key: str
+    """The hash of everything that the attempt depended on."""
+    candidate: str
+    """The candidate's digest."""
+    attempt: str
+    """Unique, and sorts by the time at which the attempt ended."""
+    job_id: str = ""
+    """The container's name, Slurm's job id or the pod's id."""
+    runner: str = "local"
+    started: str = ""
+    finished: str = ""
+    """ISO 8601 in UTC, as `started` is."""
+    seconds: float = 0.0
+    gpus: int = 0
+    """On all nodes together."""
+    gpu_hours: float = 0.0
+    exit_code: int | None = None
+    ran: bool = True
+    """The job began. False where the start, the preflight or the model's download failed."""
+    interrupted: bool = False
+    """Something outside ended the job: Ctrl-C, pre-emption, a lost node."""
+    failure: Mapping[str, Any] | None = None
+    """`class`, `line`, `hint` and `retry`; `limits` too, where one of the cell's limits ended the job."""
+    metrics: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    facts: Mapping[str, Any] = field(default_factory=dict)
+    hardware: Mapping[str, Any] = field(default_factory=dict)
+    """`gpu` (name), `memory_gib` and `driver` of the first GPU; `gpus` lists all. Also `host` and `cpus`."""
+    twin: bool = False
+    collected: bool = False
+    """It ran out of imagekit's sight, in an environment that had the candidate's fingerprint."""
+    overlay: str | None = None
+    """The hash of the overlay that it ran on."""
+    log: str | None = None
+    """Relative to results/."""
+    retried: int = 0
+    """How many attempts before this one, in the same run, the surroundings cut short."""
+    output: str | None = None
+    """The hash of what the job left for later cells."""
+    inputs: Mapping[str, str | None] = field(default_factory=dict)
+    """The `output` of each cell that it read."""
+    fixtures: Mapping[str, str | None] = field(default_factory=dict)
+    """The hash of each mount and of a model's folder; None where it was not on the host."""
+    parts: Mapping[str, str] = field(default_factory=dict)
+    """Short hashes of what `key` is made of, which tell what has changed since."""
+    notes: Sequence[str] = ()
+
+    @property
+    def conclusive(self) -> bool:
+        """The job began and came to its own end, so the attempt says something about the image."""
+        return self.ran and not self.interrupted
+
+    @property
+    def wasted(self) -> bool:
+        """The surroundings spoiled the attempt."""
+        return not self.conclusive or bool(self.failure and self.failure.get("retry"))
+
+    @property
+    def gpu_name(self) -> str | None:
+        return self.hardware.get("gpu")
+
+    def to_json(self) -> dict[str, Any]:
+        """Strict JSON: a number that is not finite is written as {"float": "nan"}, "inf" or "-inf"."""
+        return {"version": VERSION, **{name: encode(getattr(self, name)) for name in _FIELDS}}
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Self:
+        if data.get("version") != VERSION:
+            message = f"Evidence of format {data.get('version')!r} cannot be read; this imagekit reads {VERSION}."
+            raise BadInput(message, "Upgrade imagekit.")
+        values = {name: data[name] for name in _FIELDS if name in data}
+        values |= {name: _decode(data.get(name, {})) for name in ("metrics", "facts")}
+        values["notes"] = tuple(data.get("notes", ()))
+        return cls(**values)
+
+
+_FIELDS = [item.name for item in fields(Evidence)]
+_NOT_FINITE = [{"float": "nan"}, {"float": "inf"}, {"float": "-inf"}]
+
+
+def encode(value: Any) -> Any:
+    if isinstance(value, float):
+        return value if math.isfinite(value) else {"float": str(value)}
+    if isinstance(value, list | tuple):
+        return [encode(item) for item in value]
+    if isinstance(value, Mapping):
+        return {key: encode(item) for key, item in value.items()}
+    return value
+
+
+def _decode(value: Any) -> Any:
+    if type(value) is list:
+        return [item if type(item) is float else _decode(item) for item in value]
+    if type(value) is dict:
+        return float(value["float"]) if value in _NOT_FINITE else {key: _decode(item) for key, item in value.items()}
+    return value

@@ -1,0 +1,124 @@
+"""What an attempt depends on. A key holds no path, time or name of a machine, so it is the same everywhere."""
+
+import os
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+
+from imagekit.build.candidate import Candidate, find_candidate
+from imagekit.build.overlay import overlay_key
+from imagekit.errors import BadInput, Refused
+from imagekit.hashing import hash_file, hash_json
+from imagekit.matrix.model import Cell, Matrix
+from imagekit.packages.models import model_folder, pinned_revision
+from imagekit.resources import VALIDATION
+from imagekit.validate.fixtures import files_below, fixture_hash
+
+
+def has_twin(cell: Cell) -> bool:
+    return cell.model is not None
+
+
+def uses_job_code(cell: Cell, twin: bool) -> bool:
+    return twin or cell.job.kind is not None
+
+
+def job_files(matrix: Matrix, paths: list[str]) -> dict[str, Path]:
+    """What `files:` puts into a bundle, by its place there. What lies outside the project keeps only its own name."""
+    found = {}
+    for written in paths:
+        source = Path(os.path.abspath(matrix.resolve(written)))
+        if not source.exists():
+            raise BadInput(f"`files` names {written}, which does not exist.", "Paths are relative to the matrix file.")
+        root = Path(os.path.abspath(matrix.root))
+        top = root if source.is_relative_to(root) else source.parent
+        never = [root / "results", root / "lockfiles", Path(os.path.abspath(matrix.path))] if source == root else []
+        if source == root and matrix.registry.startswith("oci:"):
+            never.append(Path(os.path.abspath(matrix.resolve(matrix.registry[4:]))))
+        for start in sorted(set(source.iterdir()) - set(never)) if never else [source]:
+            if start == source or start.name not in (".git", ".venv", ".env", "__pycache__"):
+                found |= {file.relative_to(top).as_posix(): file for file in files_below(start)}
+    return found
+
+
+class Keys:
+    """The keys of one matrix's cells on one set of candidates. What cells share is worked out once."""
+
+    def __init__(self, matrix: Matrix, candidates: Mapping[str, Candidate], twins: bool = False) -> None:
+        self.matrix, self.twins = matrix, twins
+        self._candidates = candidates
+        self._keys: dict[str, str | None] = {}
+        self.candidate = cache(self._candidate)
+        self.revision = cache(self._revision)
+        self.folder = cache(lambda name: model_folder(matrix, matrix.models[name]))
+        self._model = cache(self._describe_model)
+        self._overlay = cache(lambda name: overlay_key(matrix, name))
+        self._files = cache(self._hash_files)
+        self._data = cache(self._hash_data)
+        self._fixture = cache(fixture_hash)
+        self._code = cache(lambda: _hash_code(VALIDATION / "jobs"))
+
+    def key(self, cell: Cell) -> str | None:
+        """None where the cell's image, or that of a cell that it needs, has no candidate."""
+        if cell.id not in self._keys:
+            ready = self.candidate(cell.image) and all(self.key(self.matrix.cells[name]) for name in cell.needs)
+            self._keys[cell.id] = hash_json([cell.id, self.twins, self._ingredients(cell)]) if ready else None
+        return self._keys[cell.id]
+
+    def parts(self, cell: Cell) -> dict[str, str]:
+        return {name: hash_json(value)[:8] for name, value in self._ingredients(cell).items()}
+
+    def overlay(self, cell: Cell) -> str | None:
+        return self._overlay(cell.image) if cell.job.overlay else None
+
+    def fixtures(self, cell: Cell) -> dict[str, str | None]:
+        """These may exist on the cluster alone, so they are compared where they are found, and are not in the key."""
+        found = {target: self._fixture(self.matrix.resolve(path)) for path, target in cell.job.mounts.items()}
+        if cell.model_name and (folder := self.folder(cell.model_name)):
+            found["model"] = self._fixture(folder)
+        return found
+
+    def _ingredients(self, cell: Cell) -> dict[str, object]:
+        job, candidate = cell.job, self.candidate(cell.image)
+        return {
+            "candidate": candidate and candidate.digest,
+            "overlay": self.overlay(cell),
+            "job code": [job.kind, job.framework, self._code() if uses_job_code(cell, self.twins) else None],
+            "files": self._files(tuple(job.files)),
+            "command": [job.command, job.client],
+            "parameters": dict(cell.params),
+            "environment": [dict(cell.env), sorted(job.secrets)],
+            "data": [job.data and self._data(job.data), sorted(job.mounts.values())],
+            "model": cell.model_name and self._model(cell.model_name),
+            "inputs": {name: self.key(self.matrix.cells[name]) for name in cell.needs},
+            "hardware": [cell.gpus, job.nodes],
+        }
+
+    def _candidate(self, name: str) -> Candidate | None:
+        if name in self._candidates:
+            return self._candidates[name]
+        try:
+            return find_candidate(self.matrix, name)
+        except Refused:
+            return None
+
+    def _revision(self, name: str) -> str | None:
+        return pinned_revision(self.matrix, name) or self.matrix.models[name].revision
+
+    def _describe_model(self, name: str) -> list[object]:
+        model = self.matrix.models[name]
+        source = ["folder"] if self.folder(name) else [model.id, self.revision(name)]
+        return [*source, sorted(model.requires), model.arch if self.twins else None]
+
+    def _hash_files(self, paths: tuple[str, ...]) -> str:
+        return hash_json({place: hash_file(file) for place, file in job_files(self.matrix, list(paths)).items()})
+
+    def _hash_data(self, written: str) -> str:
+        path = self.matrix.resolve(written)
+        if not path.is_file():
+            raise BadInput(f"`data` names {written}, which is not a file.", "Paths are relative to the matrix file.")
+        return hash_file(path)
+
+
+def _hash_code(folder: Path) -> str:
+    return hash_json({file.relative_to(folder).as_posix(): hash_file(file) for file in files_below(folder)})
