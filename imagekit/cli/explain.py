@@ -1,0 +1,30 @@
+"""`imagekit explain`."""
+
+from pathlib import Path
+
+import click
+from click.core import ParameterSource
+
+from imagekit.cli.common import finish, json_option, load, matrix_option
+
+
+@click.command("explain")
+@click.argument("log", type=click.Path(path_type=Path, allow_dash=True, readable=False))
+@click.option(
+    "--exit-code", type=int, metavar="N", help="The job's exit code. It decides where the log names no cause."
+)
+@matrix_option
+@json_option
+def command(log: Path, exit_code: int | None, matrix_path: Path, as_json: bool) -> None:
+    """Name why a job failed: a class, the line that shows it, and a hint.
+
+    LOG is any job's output, of any size, plain or gzipped; `-` reads standard input. No matrix is needed. Where there
+    is one, its `failure_rules` are tried first.
+    """
+    from imagekit.validate.failures.classify import classify
+
+    named = click.get_current_context().get_parameter_source("matrix_path") is not ParameterSource.DEFAULT
+    rules = load(matrix_path).failure_rules if named or matrix_path.is_file() else ()
+    found = classify(log, exit_code, rules)
+    rows = {"class": found.name, "line": found.line, "hint": found.hint, "retry": "may help" if found.retry else "no"}
+    finish(as_json, found.to_json(), "\n".join(f"{name + ':':7}{value}" for name, value in rows.items() if value))

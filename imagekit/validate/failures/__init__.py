@@ -1,0 +1,1 @@
+"""Naming why a job failed, from its log."""

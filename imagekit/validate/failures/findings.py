@@ -1,0 +1,141 @@
+"""Reading a log's lines as errors: which belong together, and which the job got over."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from imagekit.validate.failures.rules import Rule, built_in_rules, sign
+
+_EXCEPTION = re.compile(
+    r"(?:^|[\s\]):|])(?:[a-z_]\w*\.)*(?:_?[A-Z]\w*)?(?:Error|Exception|Interrupt|Exit|Expired|Failed)(?:\(\w+\))?"
+    r"(?::(?: |$)|$)"
+)
+_PROCESS = re.compile(r"\[(?:rank|default) ?\d+\]|\bpid=\d+|^ *\d+: ")
+_LEVEL = re.compile(
+    r"(?P<error>\b(?:ERROR|CRITICAL|FATAL|NCCL WARN)\b|\[(?:error\]|E\d* )|\b[EF]\d{4} |level=(?:error|fatal))"
+    r"|(?P<mild>\b(?:WARN(?:ING)?|INFO|DEBUG|NOTICE)\b|\w*Warning:|\b(?:warning|note|[Hh]int|Note|Tip|TIP):"
+    r"|\[(?:warn(?:ing)?\]|info\]|[WI]\d* )|\b[WI]\d{4} |: [WI] |level=(?:warn|info|debug))"
+)
+_FRAME = re.compile(r'File "[^"]*", line \d+')
+_NEAR = 8
+"""A line that says "retrying" speaks of an error at most this many lines above it."""
+
+
+@dataclass(frozen=True)
+class Finding:
+    line: str
+    rule: Rule | None
+    """None for an exception that no rule knows."""
+
+
+@dataclass
+class Incident:
+    """One error line, or one chain of exceptions with its root first."""
+
+    process: str
+    """The rank or pid in the lines' prefix, if they have one."""
+    stage: int
+    """How many signs of progress came before it."""
+    findings: list[Finding] = field(default_factory=list)
+    last_line: int = 0
+    survived: bool = False
+
+
+@dataclass
+class Reading:
+    incidents: list[Incident] = field(default_factory=list)
+    asides: list[Finding] = field(default_factory=list)
+    """Warnings that match a rule. They are no cause, but one may explain a later error."""
+    stage: int = 0
+    """How many signs of progress the log has."""
+
+
+def read_findings(lines: Iterable[str]) -> Reading:
+    reader = _Reader()
+    for number, line in enumerate(lines):
+        reader.feed(number, line)
+    return reader.reading
+
+
+def is_mild(line: str) -> bool:
+    """Whether the line is a warning or less, or itself says that the job goes on."""
+    level, exception = _LEVEL.search(line), _EXCEPTION.search(line)
+    if level and level["mild"] and not (exception and exception.start() < level.start()):
+        return True
+    return _recovers(line.lower()) and not (exception and _starts_message(line, exception))
+
+
+def _recovers(lowered: str) -> bool:
+    return bool(sign("recovery").search(lowered)) and not sign("giving_up").search(lowered)
+
+
+def _starts_message(line: str, exception: re.Match[str]) -> bool:
+    """Only prefixes stand before the exception's name, so the words after it are its own message."""
+    return not re.search(r"[A-Za-z]{2,} [a-z]{2,}", re.sub(r"\([^)]*\)|\[[^]]*\]", "", line[: exception.start()]))
+
+
+@dataclass
+class _Process:
+    """Where one process is in its output. Ranks write into one log, line by line in any order."""
+
+    latest: Incident | None = None
+    chained: bool = False
+    excused: bool = False
+    """The traceback that is being printed was announced as harmless."""
+    previous: str = ""
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.reading = Reading()
+        self._processes: dict[str, _Process] = {}
+
+    def feed(self, number: int, line: str) -> None:
+        name = found[0] if (found := _PROCESS.search(line[:120])) else ""
+        process = self._processes.setdefault(name, _Process())
+        lowered, previous = line.lower(), process.previous
+        process.previous = line
+        if _FRAME.search(line) or sign("quoted").search(lowered) or _is_source(line, previous):
+            return
+        if sign("chain").search(lowered):
+            process.chained = True
+        elif "traceback (most recent call last)" in lowered:
+            process.excused = not process.chained and bool(sign("excuse").search(previous.lower()))
+        elif is_mild(line):
+            self._note_mild(number, line, process)
+        elif finding := _finding(line):
+            self._note_error(number, finding, name, process)
+        elif sign("progress").search(lowered):
+            self.reading.stage += 1
+
+    def _note_mild(self, number: int, line: str, process: _Process) -> None:
+        lowered = line.lower()
+        if process.latest and number - process.latest.last_line <= _NEAR and _recovers(lowered):
+            process.latest.survived = True
+        if (finding := _finding(line)) and finding.rule:
+            self.reading.asides.append(finding)
+        elif sign("progress").search(lowered):
+            self.reading.stage += 1
+
+    def _note_error(self, number: int, finding: Finding, name: str, process: _Process) -> None:
+        if not (process.chained and process.latest):
+            process.latest = Incident(name, self.reading.stage, survived=process.excused)
+            self.reading.incidents.append(process.latest)
+        process.latest.findings.append(finding)
+        process.latest.last_line = number
+        process.chained = process.excused = False
+
+
+def _is_source(line: str, previous: str) -> bool:
+    """Under a traceback's frame stands its source line, further indented, or else the exception."""
+    frame = _FRAME.search(previous)
+    return bool(frame and line[max(frame.start() - 2, 0) : frame.start() + 1].isspace())
+
+
+def _finding(line: str) -> Finding | None:
+    lowered = line.lower()
+    if sign("harmless").search(lowered):
+        return None
+    rule = next((rule for rule in built_in_rules() if rule.matches(lowered)), None)
+    exception = _EXCEPTION.search(line)
+    return Finding(line, rule) if rule or (exception and _starts_message(line, exception)) else None
