@@ -1,0 +1,42 @@
+"""Reading a blob while its digest is checked."""
+
+import hashlib
+import io
+from typing import Any, BinaryIO
+
+from imagekit.oci.errors import Damaged
+
+BLOCK = 1 << 20
+
+
+class CheckedReader(io.RawIOBase):
+    """Passes a stream on, and raises at its end if the bytes were not those of `digest`."""
+
+    def __init__(self, stream: BinaryIO, digest: str, where: str) -> None:
+        self._stream = stream
+        self._digest = digest
+        self._where = where
+        self._hash = hashlib.new(digest.partition(":")[0])
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._stream.read(len(buffer))
+        self._hash.update(data)
+        if not data and len(buffer) and self._hash.hexdigest() != self._digest.partition(":")[2]:
+            raise damaged(self._digest, self._where)
+        buffer[: len(data)] = data
+        return len(data)
+
+
+def damaged(digest: str, where: str) -> Damaged:
+    return Damaged(
+        f"The bytes of {digest} in {where} do not match that digest.",
+        "The store is damaged. Delete that blob, then build or copy the image again.",
+    )
+
+
+def drain(stream: BinaryIO) -> None:
+    while stream.read(BLOCK):
+        pass

@@ -1,0 +1,143 @@
+"""An image: one platform's manifest and configuration, in the repository that holds its layers."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+from imagekit.errors import BadInput
+from imagekit.hashing import canonical_json
+from imagekit.oci.errors import NotFound
+from imagekit.oci.manifest import CONFIG, DOCKER_CONFIG, Descriptor, Manifest
+from imagekit.oci.reference import is_digest
+from imagekit.oci.repository import Repository
+from imagekit.oci.store import locate
+
+__all__ = ["Image", "NotFound", "open_image", "put_image"]
+
+DEFAULT_PLATFORM = "linux/amd64"
+_BASELINE_VARIANTS = (None, "", "v1", "v8")
+
+
+@dataclass(frozen=True)
+class Image:
+    repository: Repository
+    manifest: Manifest
+    config: dict[str, Any] = field(repr=False, hash=False)
+    tag: str | None = field(default=None, compare=False)
+    """The tag that it was found or stored under, if any."""
+
+    @classmethod
+    def load(cls, repository: Repository, tag_or_digest: str, platform: str = DEFAULT_PLATFORM) -> Self:
+        """`platform` chooses within an index. A lone image is taken as it is; see `Image.platform`."""
+        manifest = _existing(repository, tag_or_digest)
+        if manifest.is_index:
+            manifest = _choose(repository, manifest, platform, repository.ref(tag_or_digest))
+        return cls.of(repository, manifest, None if is_digest(tag_or_digest) else tag_or_digest)
+
+    @classmethod
+    def of(cls, repository: Repository, manifest: Manifest, tag: str | None = None) -> Self:
+        """The image of a manifest that is at hand."""
+        problem = BadInput(
+            f"{repository.ref(tag or manifest.digest)} is not a container image.", "Check the reference."
+        )
+        if manifest.is_index or manifest.config.media_type not in (CONFIG, DOCKER_CONFIG):
+            raise problem
+        try:
+            image = cls(repository, manifest, json.loads(repository.read_blob(manifest.config.digest)), tag)
+            sound = len(image.diff_ids) == len(image.layers) and all(map(is_digest, image.diff_ids))
+            _ = image.env, image.labels
+        except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
+            raise problem from None
+        if not sound:
+            raise problem
+        return image
+
+    @property
+    def digest(self) -> str:
+        return self.manifest.digest
+
+    @property
+    def ref(self) -> str:
+        """By tag where it has one, else by digest."""
+        return self.repository.ref(self.tag or self.digest)
+
+    @property
+    def layers(self) -> list[Descriptor]:
+        return self.manifest.layers
+
+    @property
+    def diff_ids(self) -> list[str]:
+        return list(self.config["rootfs"].get("diff_ids") or [])
+
+    @property
+    def platform(self) -> str:
+        return _platform_name(self.config)
+
+    @property
+    def env(self) -> dict[str, str]:
+        pairs = (line.partition("=") for line in self._setting("Env") or [])
+        return {name: value for name, _, value in pairs}
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return dict(self._setting("Labels") or {})
+
+    def _setting(self, key: str) -> Any:
+        return (self.config.get("config") or {}).get(key)
+
+
+def open_image(
+    reference: str, root: Path, platform: str = DEFAULT_PLATFORM, plain_http: bool = False, digest: str | None = None
+) -> Image:
+    """The image of any reference. With `digest` it is that manifest of the reference's repository."""
+    repository, wanted = locate(reference, root, plain_http)
+    return Image.load(repository, digest or wanted, platform)
+
+
+def put_image(
+    repository: Repository,
+    config: dict[str, Any],
+    layers: Iterable[Descriptor],
+    tag: str | None = None,
+    annotations: Mapping[str, str] | None = None,
+) -> Image:
+    """Store an image, with OCI's media types, whose layers are in the repository already."""
+    data = canonical_json(config)
+    descriptor = Descriptor(CONFIG, repository.put_blob(data), len(data))
+    manifest = Manifest.build(descriptor, [layer.as_oci() for layer in layers], annotations)
+    repository.put_manifest(manifest, tag)
+    return Image(repository, manifest, config, tag)
+
+
+def _existing(repository: Repository, tag_or_digest: str) -> Manifest:
+    manifest = repository.get_manifest(tag_or_digest)
+    if manifest is None:
+        raise NotFound(f"There is no image {repository.ref(tag_or_digest)}.", "Check the name and the tag.")
+    return manifest
+
+
+def _choose(repository: Repository, index: Manifest, platform: str, ref: str) -> Manifest:
+    offers = list(_offers(repository, index))
+    matching = [(child, stated) for child, stated in offers if _platform_name(stated) == platform]
+    if not matching:
+        others = sorted({_platform_name(stated) for _, stated in offers} - {"unknown/unknown"})
+        raise NotFound(f"{ref} has no image for {platform}.", f"It has: {', '.join(others) or 'none'}.")
+    child, _ = min(matching, key=lambda offer: offer[1].get("variant") not in _BASELINE_VARIANTS)
+    return _existing(repository, child.digest)
+
+
+def _offers(repository: Repository, index: Manifest) -> Iterator[tuple[Descriptor, Mapping[str, Any]]]:
+    """Each image below an index, with its platform. An entry need not state one, and may be an index itself."""
+    for child in index.children:
+        if child.platform:
+            yield child, child.platform
+        elif (manifest := _existing(repository, child.digest)).is_index:
+            yield from _offers(repository, manifest)
+        elif manifest.config.media_type in (CONFIG, DOCKER_CONFIG):
+            yield child, Image.of(repository, manifest).config
+
+
+def _platform_name(stated: Mapping[str, Any]) -> str:
+    return f"{stated.get('os')}/{stated.get('architecture')}"
