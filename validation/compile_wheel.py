@@ -1,0 +1,64 @@
+"""Compiles wheels' Python files with the image's own interpreter, without unpacking them.
+
+Usage: compile_wheel.py TASKS.json
+Each wheel gets a fresh process, because what `marshal` writes depends on what the process has seen before.
+"""
+
+from __future__ import annotations
+
+import gc
+import json
+import marshal
+import os
+import struct
+import subprocess
+import sys
+import warnings
+import zipfile
+from concurrent.futures import ThreadPoolExecutor
+from importlib.util import MAGIC_NUMBER
+
+
+def installed_path(name: str, folders: dict[str, str]) -> str:
+    top, _, rest = name.partition("/")
+    if not top.endswith(".data"):
+        return f"{folders['purelib']}/{name}"
+    kind, _, rest = rest.partition("/")
+    return f"{folders.get(kind)}/{rest}"
+
+
+def compile_wheel(wheel: str, output: str, folders: dict[str, str], mtime: int) -> None:
+    """Write a zip that holds each source file's bytecode under the source's name."""
+    gc.disable()
+    warnings.simplefilter("ignore")
+    with zipfile.ZipFile(wheel) as archive, zipfile.ZipFile(output, "w") as compiled:
+        for name in sorted({name for name in archive.namelist() if name.endswith(".py")}):
+            try:
+                source = archive.read(name)
+                code = marshal.dumps(compile(source, installed_path(name, folders), "exec", dont_inherit=True))
+            except OSError:
+                raise
+            except Exception:  # pip skips what does not compile. A damaged member is refused when it is installed.
+                continue
+            header = MAGIC_NUMBER + struct.pack("<III", 0, mtime, len(source) & 0xFFFFFFFF)
+            compiled.writestr(zipfile.ZipInfo(name), header + code)
+
+
+def in_fresh_process(task: dict[str, object]) -> int:
+    command = [sys.executable, "-s", "-S", "-B", __file__, "--one", json.dumps(task)]
+    kept = {name: os.environ[name] for name in ("LD_LIBRARY_PATH", "PYTHONHOME") if name in os.environ}
+    return subprocess.call(command, env={"PYTHONHASHSEED": "0", "PYTHONUTF8": "1", **kept})
+
+
+def main() -> int:
+    if sys.argv[1] == "--one":
+        compile_wheel(**json.loads(sys.argv[2]))
+        return 0
+    with open(sys.argv[1], encoding="utf-8") as stream:
+        work = json.load(stream)
+    with ThreadPoolExecutor(work["processes"]) as pool:
+        return int(any(list(pool.map(in_fresh_process, work["tasks"]))))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
