@@ -1,29 +1,19 @@
 """Expanding jobs into cells."""
 
-import itertools
-import json
 import math
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from typing import Any
 
-from pydantic import ValidationError
-
 from imagekit.errors import suggest
-from imagekit.matrix import kinds
 from imagekit.matrix.document import Document
-from imagekit.matrix.expressions import parse_check
-from imagekit.matrix.jobs import Job, ModelSettings
+from imagekit.matrix.jobs import ModelSettings
 from imagekit.matrix.model import Cell
 from imagekit.matrix.needs import with_needs
-from imagekit.matrix.problems import describe
 from imagekit.matrix.source import KeyPath, Source
-from imagekit.matrix.values import as_text
+from imagekit.matrix.variants import Settings, Variants
 
 MAX_CELLS = 10_000
-
-Settings = list[tuple[KeyPath, Job | ModelSettings]]
-"""A job and what a model changes about it, each with its place in the file. Later ones win."""
 
 
 def expand(source: Source, document: Document) -> dict[str, Cell]:
@@ -40,8 +30,9 @@ def expand(source: Source, document: Document) -> dict[str, Cell]:
                 advice = "Narrow its models or sweep, or split the matrix."
                 raise source.error(("jobs", name), f"This job passes the limit of {MAX_CELLS:,} cells. {advice}")
     cells: dict[str, Cell] = {}
+    variants = Variants(source)
     for target in targets:
-        for cell in _cells(source, document, *target):
+        for cell in _cells(variants, document, *target):
             if cell.id in cells:
                 raise source.error(("jobs", cell.job_name, "sweep"), f"{cell.id} comes twice. Remove the repeat.")
             cells[cell.id] = cell
@@ -101,13 +92,19 @@ def _image_names(source: Source, document: Document, job: str, model: str | None
 
 
 def _cells(
-    source: Source, document: Document, image: str, name: str, model: str | None, settings: Settings
+    variants: Variants, document: Document, image: str, name: str, model: str | None, settings: Settings
 ) -> Iterator[Cell]:
     job = document.jobs[name]
-    _check_checks(source, job, settings)
     owns = [own for _, own in settings]
-    params = {key: value for own in owns for key, value in own.params.items()}
-    for suffix, sweep in _combinations(source, name, job):
+    shared: dict[str, Any] = {
+        "env": {key: value for own in owns for key, value in own.env.items()},
+        "gpus": [own.gpus for own in owns if own.gpus is not None][-1],
+        "gpu": next((own.gpu for own in reversed(owns) if own.gpu), None),
+        "timeout": [own.timeout for own in owns if own.timeout][-1],
+        "checks": tuple(check for own in owns for check in own.checks),
+        "skip_checks": {key: value for own in owns for key, value in own.skip_checks.items()},
+    }
+    for suffix, sweep, params in variants.of(name, job, settings):
         yield Cell(
             id="/".join([image, name, model] if model else [image, name]) + suffix,
             image=image,
@@ -116,54 +113,6 @@ def _cells(
             model_name=model,
             model=document.models[model] if model else None,
             sweep=sweep,
-            params=_checked_params(source, job, params | sweep, settings),
-            env={key: value for own in owns for key, value in own.env.items()},
-            gpus=[own.gpus for own in owns if own.gpus is not None][-1],
-            gpu=next((own.gpu for own in reversed(owns) if own.gpu), None),
-            timeout=[own.timeout for own in owns if own.timeout][-1],
-            checks=tuple(check for own in owns for check in own.checks),
-            skip_checks={key: value for own in owns for key, value in own.skip_checks.items()},
+            params=params,
+            **shared,
         )
-
-
-def _combinations(source: Source, name: str, job: Job) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each sweep combination, with the suffix that names it by its values as they were typed."""
-    axes = [
-        [
-            (f"{key}={_label(typed)}", value)
-            for typed, value in zip(source.data["jobs"][name]["sweep"][key], values, strict=True)
-        ]
-        for key, values in job.sweep.items()
-    ]
-    for choice in itertools.product(*axes):
-        labels = ",".join(label for label, _ in choice)
-        yield (f"@{labels}" if labels else ""), dict(zip(job.sweep, (value for _, value in choice), strict=True))
-
-
-def _label(value: Any) -> str:
-    text = as_text(value)
-    return text if isinstance(text, str) and text.isprintable() else json.dumps(value, separators=(",", ":"))
-
-
-def _check_checks(source: Source, job: Job, settings: Settings) -> None:
-    known = kinds.check_names(job.kind) if job.kind else set()
-    for keys, own in settings:
-        for index, text in enumerate(own.checks):
-            with source.at((*keys, "checks", index)):
-                parse_check(text)
-        for name in own.skip_checks:
-            if name not in known:
-                raise source.error((*keys, "skip_checks", name), f"No such built-in check. {suggest(name, known)}")
-
-
-def _checked_params(source: Source, job: Job, params: dict[str, Any], settings: Settings) -> dict[str, Any]:
-    if not job.kind:
-        return params
-    try:
-        return kinds.check_params(job.kind, params)
-    except ValidationError as error:
-        detail = error.errors(include_url=False)[0]
-        name = detail["loc"][:1]
-        keys = next((keys for keys, own in reversed(settings) if set(name) & set(own.params)), settings[0][0])
-        place = (*settings[0][0], "sweep") if set(name) & set(job.sweep) else (*keys, "with")
-        raise source.error((*place, *name), describe(detail, set(kinds.param_names(job.kind)))) from error

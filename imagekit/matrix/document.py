@@ -7,12 +7,13 @@ from pydantic import BeforeValidator, Field
 from imagekit.matrix.images import Image
 from imagekit.matrix.jobs import FailureRule, Job, Model, Waiver
 from imagekit.matrix.runners import RunnerSettings
-from imagekit.matrix.values import Line, Name, Section, Text, plain, shaped
+from imagekit.matrix.values import Line, Name, Section, Text, as_text, shaped, short_form
 
 VERSION = 1
 
 ImageName = Annotated[
     Text,
+    shaped(r"(?s)(?!imagekit-cache$).*", "The store keeps this name for itself. Choose another."),
     shaped(
         r"(?=.{1,100}$)[a-z0-9]+((\.|__?|-+)[a-z0-9]+)*",
         "An image's name is a repository's: lower-case letters and digits, with . _ or - between them.",
@@ -23,7 +24,9 @@ ImageName = Annotated[
 class Document(Section):
     """An imagekit matrix: the images to build, and the jobs that each must pass."""
 
-    version: Annotated[Literal[1], BeforeValidator(lambda value: VERSION if value == "1" else plain(value))]
+    version: Annotated[
+        Literal[1], BeforeValidator(lambda value: VERSION if as_text(value) in ("1", "1.0") else as_text(value))
+    ]
     """The version of this file's format."""
     registry: Line = "oci:images"
     """Where images are stored: host[:port]/prefix, or oci:FOLDER."""
@@ -31,7 +34,7 @@ class Document(Section):
     """Allow plain HTTP to a registry that is not on loopback."""
     images: dict[ImageName, Image] = Field(min_length=1)
     """The images, by name."""
-    models: dict[Name, Model] = {}
+    models: dict[Name, Annotated[Model, short_form("id", Model)]] = {}
     """The models, by name."""
     jobs: dict[Name, Job] = {}
     """The jobs, by name."""

@@ -7,6 +7,7 @@ from typing import Any
 from packaging.utils import canonicalize_name
 
 from imagekit.errors import suggest
+from imagekit.matrix.requirements import as_lines
 from imagekit.matrix.source import Source
 from imagekit.matrix.values import one_or_many
 
@@ -61,6 +62,7 @@ def _merge_values(parent: Any, child: Any) -> Any:
 
 
 def _lines(value: Any) -> list[Any]:
+    value = as_lines(value)
     return [f"-r {shlex.quote(value)}"] if isinstance(value, str) else list(one_or_many(value))
 
 

@@ -1,9 +1,10 @@
 """The schema of `images:`."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from imagekit.matrix.requirements import Requirements
 from imagekit.matrix.values import (
     AbsolutePath,
     Env,
@@ -18,6 +19,7 @@ from imagekit.matrix.values import (
     Text,
     one_or_many,
     shaped,
+    short_form,
 )
 
 AptPackage = Annotated[
@@ -26,13 +28,6 @@ AptPackage = Annotated[
 Apt = Annotated[list[AptPackage], BeforeValidator(one_or_many, json_schema_input_type=str | list[str])]
 Module = Annotated[Text, shaped(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)*", "Write the name that follows `import`.")]
 PythonVersion = Annotated[Scalar, shaped(r"3\.\d{1,2}(\.\d{1,3})?", 'Write a Python version such as "3.11".')]
-
-
-def _short_form(key: str, section: type[Section]) -> BeforeValidator:
-    def expand(value: Any) -> Any:
-        return {key: value} if isinstance(value, str) else value
-
-    return BeforeValidator(expand, json_schema_input_type=str | section)
 
 
 class Dockerfile(Section):
@@ -109,7 +104,7 @@ class Image(Section):
     """Another image whose settings this one starts from."""
     base: Line | None = None
     """The base image: a reference, or oci:FOLDER:NAME."""
-    dockerfile: Annotated[Dockerfile, _short_form("path", Dockerfile)] | None = None
+    dockerfile: Annotated[Dockerfile, short_form("path", Dockerfile)] | None = None
     """A Dockerfile to use instead of `base`."""
     platform: Literal["linux/amd64", "linux/arm64"] = "linux/amd64"
     """The platform that the image runs on."""
@@ -123,15 +118,15 @@ class Image(Section):
     """Shell lines that run after `apt` and `copy`, before the packages are added."""
     env: Env = {}
     """Run-time variables."""
-    requirements: list[Line] | Line = []
+    requirements: Requirements = []
     """Requirements, or the path of a requirements file."""
-    constraints: list[Line] | Line = []
+    constraints: Requirements = []
     """Limits on versions that install nothing themselves, or a file's path."""
-    overrides: list[Line] | Line = []
+    overrides: Requirements = []
     """Requirements that replace what packages declare, or a file's path."""
     find_links: Lines = []
     """Folders or pages of wheels."""
-    indexes: dict[Name, Annotated[Index, _short_form("url", Index)]] = {}
+    indexes: dict[Name, Annotated[Index, short_form("url", Index)]] = {}
     """Extra package indexes, by name."""
     torch_backend: (
         Annotated[Text, shaped(r"cpu|xpu|cu\d+|rocm[\d.]+", "Write cpu, or a build such as cu128.")] | None
@@ -141,7 +136,7 @@ class Image(Section):
     """Ignore files uploaded after this date or time."""
     prereleases: bool = False
     """Consider pre-releases of every package."""
-    lock: Annotated[ForeignLock, _short_form("path", ForeignLock)] | None = None
+    lock: Annotated[ForeignLock, short_form("path", ForeignLock)] | None = None
     """Take the pins from another tool's lock instead of resolving `requirements`."""
     inherit: bool = False
     """Keep the base's packages, and install into its own environment."""

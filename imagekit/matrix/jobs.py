@@ -1,14 +1,15 @@
 """The schema of `models:`, `jobs:`, `waivers:` and `failure_rules:`."""
 
 import re
-from datetime import date
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from imagekit.matrix.values import (
     AbsolutePath,
+    Amount,
     Count,
+    Day,
     Env,
     EnvName,
     Json,
@@ -20,7 +21,9 @@ from imagekit.matrix.values import (
     Scalar,
     Seconds,
     Section,
+    Whole,
     one_or_many,
+    short_form,
 )
 
 Kind = Literal["sft", "dpo", "orpo", "inference", "serve"]
@@ -28,19 +31,25 @@ Framework = Literal["unsloth", "trl", "transformers", "vllm"]
 
 
 def _argv(value: Any) -> Any:
-    return ["sh", "-c", value] if isinstance(value, str) else value
+    return ["sh", "-c", value] if isinstance(value, str | bool) else value
 
 
 def _regex(value: str) -> str:
     try:
         re.compile(value)
-    except re.error as error:
+    except (re.error, RecursionError, OverflowError) as error:
         raise ValueError(f"This is not a regular expression: {error}.") from error
     return value
 
 
+def _percent(value: Any) -> Any:
+    found = isinstance(value, str) and re.fullmatch(r"(\d+(?:\.\d+)?) ?%", value)
+    return float(found[1]) / 100 if found else value
+
+
+Share = Annotated[Amount, BeforeValidator(_percent, json_schema_input_type=str | float)]
 Command = Annotated[list[Scalar], Field(min_length=1), BeforeValidator(_argv, json_schema_input_type=str | list[Any])]
-Gpus = Annotated[int, Field(ge=0, le=1024)]
+Gpus = Annotated[Whole, Field(ge=0, le=1024)]
 
 
 class Gpu(Section):
@@ -48,16 +57,19 @@ class Gpu(Section):
 
     name: Lines = []
     """Globs for the GPU's name, such as H100*."""
-    min_gib: float | None = Field(default=None, gt=0)
+    min_gib: Amount | None = Field(default=None, gt=0)
     """The least memory of each GPU."""
+
+
+Hardware = Annotated[Gpu, short_form("name", Gpu)]
 
 
 class Limits(Section):
     """How far a cell may move from the baseline, on the same kind of GPU."""
 
-    memory_increase: float = Field(default=0.10, ge=0)
+    memory_increase: Share = Field(default=0.10, ge=0)
     """A larger rise in peak GPU memory (for vLLM, a fall in KV-cache capacity) blocks."""
-    throughput_drop: float = Field(default=0.20, ge=0)
+    throughput_drop: Share = Field(default=0.20, ge=0, le=1)
     """A larger fall in tokens/s warns."""
 
 
@@ -68,7 +80,7 @@ class ModelSettings(Section):
     """The image to use instead of the job's."""
     gpus: Gpus | None = None
     """The number of GPUs."""
-    gpu: Gpu | None = None
+    gpu: Hardware | None = None
     """The hardware to ask for."""
     timeout: Seconds | None = None
     """The time limit."""
@@ -118,21 +130,21 @@ class Job(Section):
     """Globs for the models' names."""
     gpus: Gpus = 0
     """GPUs for each node; 0 runs on the CPU."""
-    gpu: Gpu | None = None
+    gpu: Hardware | None = None
     """The hardware to ask for."""
-    nodes: int = Field(default=1, ge=1, le=1024)
+    nodes: Whole = Field(default=1, ge=1, le=1024)
     """Nodes of a custom job, on Slurm."""
     timeout: Seconds = 1800
     """The time limit, such as 20m."""
     silence: Seconds | None = None
     """End the job when it has written nothing for this long."""
-    retries: int = Field(default=2, ge=0, le=10)
+    retries: Whole = Field(default=2, ge=0, le=10)
     """Further attempts after a fault of the surroundings."""
-    min_free_fraction: float = Field(default=0.85, ge=0, le=1)
+    min_free_fraction: Share = Field(default=0.85, ge=0, le=1)
     """The share of each GPU's memory that must be free at the start."""
-    min_disk_gib: float | None = Field(default=None, ge=0)
+    min_disk_gib: Amount | None = Field(default=None, ge=0)
     """Free disk that the job needs. Default: room for the model, if it must be downloaded."""
-    min_shm_gib: float | None = Field(default=None, ge=0)
+    min_shm_gib: Amount | None = Field(default=None, ge=0)
     """The size of /dev/shm that the job needs. Default: 1 with several GPUs."""
     params: dict[Name, Json] = Field(default={}, alias="with")
     """Parameters of the kind, or any values for a custom command."""
@@ -183,7 +195,7 @@ class Waiver(Section):
     """A glob for the cells."""
     reason: Reason
     """Why the failure is acceptable."""
-    until: date
+    until: Day
     """The last day on which it holds, in UTC."""
     link: Line | None = None
     """Where the fault is tracked."""

@@ -1,5 +1,6 @@
 """From a file to a checked matrix."""
 
+import re
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -16,8 +17,8 @@ from imagekit.matrix.source import Source
 def load_matrix(path: Path | str = "matrix.yaml") -> Matrix:
     """Read a matrix file, or the `matrix.yaml` in a folder. Any fault is a `BadInput` that gives its line."""
     source = Source(_find(Path(path)))
-    version = source.data.get("version")
-    if isinstance(version, int) and version > VERSION:
+    version = str(source.data.get("version"))
+    if re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?", version) and float(version) > VERSION:
         raise source.error(("version",), f"This imagekit reads version {VERSION}, not {version}. Upgrade imagekit.")
     data = {key: value for key, value in source.data.items() if not key.startswith("x-")}
     data["images"] = with_parents(source, data.get("images"))

@@ -7,9 +7,29 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from imagekit.errors import BadInput, suggest
+from imagekit.matrix import kinds
+from imagekit.matrix.jobs import Kind
 from imagekit.matrix.source import KeyPath, Source
 
 _SHOWN = 10
+_LOOKED_AT = 100
+_SYNONYMS = {
+    "from": "base",
+    "image": "base",
+    "pip": "requirements",
+    "packages": "requirements",
+    "dependencies": "requirements",
+    "environment": "env",
+    "volumes": "mounts",
+    "params": "with",
+    "class": "failure",
+    "expires": "until",
+    "url": "link",
+    "name": "id",
+    "type": "kind",
+    "run": "command",
+    "cmd": "command",
+}
 _WORDING = {
     "dict_type": "Expected `key: value` pairs here.",
     "model_type": "Expected `key: value` pairs here.",
@@ -18,7 +38,10 @@ _WORDING = {
     "string_type": 'Expected text here. Put it in quotes if it holds `: `; an empty value is written "".',
     "too_short": "This needs at least one entry.",
     "bool_parsing": "Expected true or false.",
+    "bool_type": "Expected true or false.",
     "int_parsing": "Expected a whole number.",
+    "int_from_float": "Expected a whole number.",
+    "float_parsing": "Expected a number.",
 }
 
 
@@ -26,30 +49,43 @@ def explain(error: ValidationError, source: Source, data: Any, schema: type[Base
     found: dict[KeyPath, str] = {}
     details = error.errors(include_url=False)
     misspelt = {detail["loc"][:-1] for detail in details if detail["type"] == "extra_forbidden"}
-    for detail in details:
+    for detail in details[:_LOOKED_AT]:
         if detail["type"] == "missing" and detail["loc"][:-1] in misspelt:
             continue
         keys = _keys(detail, data)
         # Each arm of a union reports; the one that got furthest into the value is the one that was meant.
         if not any(other[: len(keys)] == keys for other in found):
-            found[keys] = describe(detail, _known_keys(schema, keys[:-1]))
+            found[keys] = _misplaced(detail, schema, keys) or describe(detail, _known_keys(schema, keys[:-1]))
     lines = [f"{source.where(keys)}: {found[keys]}" for keys in sorted(found, key=source.line)]
-    more = [f"… and {len(lines) - _SHOWN} more."] if len(lines) > _SHOWN else []
+    more = ["… and more."] if len(lines) > _SHOWN else []
     return BadInput("\n".join(lines[:_SHOWN] + more))
 
 
 def describe(detail: ErrorDetails, known_keys: set[str]) -> str:
     kind = detail["type"]
     if kind == "extra_forbidden":
-        return f"Unknown key. {suggest(str(detail['loc'][-1]), known_keys)}"
+        key = str(detail["loc"][-1])[:80]
+        return f"Unknown key. {suggest(_SYNONYMS[key] if _SYNONYMS.get(key) in known_keys else key, known_keys)}"
     if kind == "missing":
         return "This key is missing. Add " + ("`version: 1`." if detail["loc"] == ("version",) else "it.")
     if kind == "literal_error":
         choices = detail["ctx"]["expected"].replace(" or ", ", ").replace("'", "").split(", ")
-        return f"{str(detail['input'])[:80]!r} is not known. {suggest(str(detail['input']), choices)}"
-    if kind.startswith("date_"):
-        return "Expected a date as year-month-day, such as 2027-01-31."
+        return f"{str(detail['input'])[:80]!r} is not known. {suggest(str(detail['input'])[:80], choices)}"
     return _WORDING.get(kind) or detail["msg"].removeprefix("Value error, ").rstrip(".") + "."
+
+
+def _misplaced(detail: ErrorDetails, schema: type[BaseModel], keys: KeyPath) -> str | None:
+    """Advice for a key that is spelt right and stands in the wrong place."""
+    if detail["type"] != "extra_forbidden":
+        return None
+    key, known = str(keys[-1]), _known_keys(schema, keys[:-1])
+    if "with" in known and any(key in kinds.param_names(kind) for kind in get_args(Kind)):
+        return "Unknown key. Move it under `with:`."
+    if key in _known_keys(schema, keys[:-2]) and key not in known:
+        return f"Unknown key here. Move it out of `{keys[-2]}:`, one level up."
+    if key in schema.model_fields and key.removesuffix("s") not in known:
+        return "Unknown key here. It belongs at the top level of the file."
+    return None
 
 
 def _keys(detail: ErrorDetails, data: Any) -> KeyPath:

@@ -1,29 +1,31 @@
 """The matrix file as plain data, with the line of every key."""
 
+import math
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML
-from ruamel.yaml.error import MarkedYAMLError, YAMLError
-from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
-
 from imagekit.errors import BadInput
-from imagekit.files import MIB, read_text
+from imagekit.files import MIB
+from imagekit.matrix.syntax import MAX_TEXT, Node, read_tree
 from imagekit.matrix.values import TypedFloat, TypedInt
 from imagekit.matrix.variables import Variables
 
-MAX_BYTES = MIB
-MAX_VALUES = 100_000
-MAX_TEXT = 8 * MIB
-MAX_DEPTH = 40
-
 KeyPath = tuple[str | int, ...]
-_TAG = "tag:yaml.org,2002:"
-_PASTED_SPACE = re.compile("[\u00a0\u2007\u202f]")
-_INVISIBLE = re.compile("[\u200b\u2060]")
+
+# YAML 1.2's reading of unquoted words: `no` and `12:30` are text, and `1e-5` is a number.
+_WORDS: dict[str, bool | None] = {
+    **dict.fromkeys(["", "~", "null", "Null", "NULL"]),
+    **dict.fromkeys(["true", "True", "TRUE"], True),
+    **dict.fromkeys(["false", "False", "FALSE"], False),
+}
+_INTEGER = re.compile(r"[-+]?[0-9](_?[0-9]){0,99}")
+_FLOAT = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
+_LONGEST_NUMBER = 100
+_VERBATIM = {"env", "args", "labels", "command", "client", "entrypoint", "cmd", "run"}
+"""Keys whose items go to a program, which must get `True` or `null` as it was typed."""
 
 
 class Source:
@@ -31,19 +33,18 @@ class Source:
         self.path = path
         self.lines: dict[KeyPath, int] = {}
         self._variables = Variables(path.parent)
-        self._values = self._characters = 0
-        text = _INVISIBLE.sub("", _PASTED_SPACE.sub(" ", read_text(path, MAX_BYTES)))
-        root = self._compose(re.sub(r"[ \t]*\t[ \t]*$", "", text, flags=re.MULTILINE) if "\t\n" in text else text)
-        if not isinstance(root, MappingNode):
+        self._characters = 0
+        root = read_tree(path)
+        if root is None or root.kind != "mapping":
             raise BadInput(
                 f"{path}:1: This is not a matrix: it needs the keys `version` and `images`.",
                 "`imagekit init` writes one.",
             )
-        self.data: dict[str, Any] = self._build(root, ())
+        self.data: dict[str, Any] = self._mapping(root, ())
 
     def where(self, keys: KeyPath) -> str:
         """`file:line: the.key`, at the line of the nearest key that the file holds."""
-        name = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in keys).lstrip(".")
+        name = "".join(f"[{key}]" if isinstance(key, int) else f".{key[:120]}" for key in keys).lstrip(".")
         return f"{self.path}:{self.line(keys)}" + (f": {name}" if name else "")
 
     def line(self, keys: KeyPath) -> int:
@@ -60,100 +61,68 @@ class Source:
         except ValueError as error:
             raise self.error(keys, str(error)) from error
 
-    def _compose(self, text: str) -> Node | None:
-        try:
-            documents = [node for node in YAML(typ="safe", pure=True).compose_all(text) if node.value]
-        except MarkedYAMLError as error:
-            raise self._syntax_error(error, text.split("\n")) from error
-        except (YAMLError, AssertionError, ValueError) as error:
-            raise BadInput(f"{self.path}: This is not YAML text: {error}", "Save it as plain UTF-8.") from error
-        except RecursionError as error:
-            raise self.error((), f"Values nest deeper than the limit of {MAX_DEPTH}.") from error
-        if len(documents) > 1:
-            raise BadInput(f"{self.path}:{documents[1].start_mark.line}: A matrix is one document. Remove the `---`.")
-        return documents[0] if documents else None
+    def _value(self, node: Node, keys: KeyPath) -> Any:
+        if node.kind == "mapping":
+            return self._mapping(node, keys)
+        if node.kind == "list":
+            self.lines.update({(*keys, index): item.line for index, item in enumerate(node.children)})
+            return [self._value(item, (*keys, index)) for index, item in enumerate(node.children)]
+        if "${" in node.text:
+            return self._expanded(node.text, keys)
+        return node.text if node.kind == "quoted" or _verbatim(keys) else _typed(node.text)
 
-    def _syntax_error(self, error: MarkedYAMLError, lines: list[str]) -> BadInput:
-        number = min((error.problem_mark or error.context_mark).line, len(lines) - 1)
-        line = lines[number]
-        if "\t" in line:
-            hint = "YAML takes spaces here, not tabs."
-        elif re.match(r"<{7}|={7}|>{7}", line) or any(other.startswith("<<<<<<<") for other in lines):
-            hint = "The file holds a merge conflict. Resolve it."
-        elif "${" in line or "*" in line or re.search(r"\w\[", line):
-            hint = 'Put a value that starts with *, or that holds ${…} or [ inside brackets, in quotes: ["*"].'
-        else:
-            hint = "Check the indentation, brackets and quotes on this line and the one before."
-        opened = f" ({error.context} from line {error.context_mark.line + 1})" if error.context_mark else ""
-        return BadInput(f"{self.path}:{number + 1}: Not valid YAML: {error.problem}{opened}.", hint)
+    def _mapping(self, node: Node, keys: KeyPath) -> dict[str, Any]:
+        mapping = {}
+        for typed, (line, value) in self._pairs(node, keys).items():
+            self.lines[(*keys, typed)] = line
+            is_path = keys[-1:] in [("mounts",), ("copy",)]
+            key = self._expanded(typed, (*keys, typed)) if is_path else typed
+            if key in mapping:
+                raise self.error((*keys, typed), "Duplicate key, once its variables are filled in. Keep one of them.")
+            mapping[key] = self._value(value, (*keys, typed))
+        return mapping
 
-    def _count(self, node: Node, keys: KeyPath, depth: int) -> None:
-        self._values += 1
-        self._characters += len(node.value) if isinstance(node, ScalarNode) else 0
-        if depth > MAX_DEPTH:
-            raise self.error(keys[:3], f"Values nest deeper than the limit of {MAX_DEPTH}. Does an alias hold itself?")
-        if self._values > MAX_VALUES or self._characters > MAX_TEXT:
-            raise self.error(
-                keys[:3],
-                f"With its aliases expanded, the matrix is over the limit of {MAX_VALUES:,} values"
-                f" or {MAX_TEXT // MIB} MiB. Use globs and `sweep` instead.",
-            )
-
-    def _build(self, node: Node, keys: KeyPath) -> Any:
-        self._count(node, keys, len(keys))
-        if isinstance(node, SequenceNode):
-            self.lines.update({(*keys, index): item.start_mark.line + 1 for index, item in enumerate(node.value)})
-            return [self._build(item, (*keys, index)) for index, item in enumerate(node.value)]
-        if isinstance(node, MappingNode):
-            mapping = {}
-            for typed, (line, value) in self._pairs(node, keys, 0).items():
-                self.lines[(*keys, typed)] = line
-                with self.at((*keys, typed)):
-                    key = self._variables.expand(typed, keys) if keys[-1:] in [("mounts",), ("copy",)] else typed
-                mapping[key] = self._build(value, (*keys, typed))
-            return mapping
-        with self.at(keys):
-            return self._scalar(node, keys)
-
-    def _pairs(self, node: MappingNode, keys: KeyPath, depth: int) -> dict[str, tuple[int, Node]]:
+    def _pairs(self, node: Node, keys: KeyPath) -> dict[str, tuple[int, Node]]:
         """A mapping's own keys, over those that `<<` merges in."""
         own: dict[str, tuple[int, Node]] = {}
         merged: dict[str, tuple[int, Node]] = {}
-        for key, value in node.value:
-            self._count(key, keys, depth)
-            line = key.start_mark.line + 1
-            if not isinstance(key, ScalarNode):
-                raise BadInput(f"{self.path}:{line}: A key must be plain text. Put it in quotes.")
-            if key.tag == _TAG + "merge":
-                for other in value.value if isinstance(value, SequenceNode) else [value]:
-                    if not isinstance(other, MappingNode):
-                        raise BadInput(f"{self.path}:{line}: `<<` takes a mapping, such as `<<: *defaults`.")
-                    merged = self._pairs(other, keys, depth + 1) | merged
-            elif key.value in own:
-                self.lines[(*keys, key.value)] = line
-                first = own[key.value][0]
-                raise self.error((*keys, key.value), f"Duplicate key; it is also on line {first}. Keep one of them.")
+        for key, value in zip(node.children[::2], node.children[1::2], strict=True):
+            if key.kind in ("list", "mapping"):
+                raise BadInput(f"{self.path}:{key.line}: A key must be plain text. Put it in quotes.")
+            if key.text == "<<" and key.kind == "bare":
+                for other in value.children if value.kind == "list" else [value]:
+                    if other.kind != "mapping":
+                        raise BadInput(f"{self.path}:{key.line}: `<<` takes a mapping, such as `<<: *defaults`.")
+                    for name, pair in self._pairs(other, keys).items():
+                        merged.setdefault(name, pair)
+            elif key.text in own:
+                self.lines[(*keys, key.text)] = key.line
+                first = own[key.text][0]
+                raise self.error((*keys, key.text), f"Duplicate key; it is also on line {first}. Keep one of them.")
             else:
-                own[key.value] = (line, value)
+                own[key.text] = (key.line, value)
         return merged | own
 
-    def _scalar(self, node: Node, keys: KeyPath) -> Any:
-        text, kind = node.value, str(node.tag).removeprefix(_TAG)
-        if kind == "null":
-            return None
-        if kind == "bool":
-            return text.lower() in ("true", "yes", "on", "y")
-        if kind in ("int", "float"):
-            return _number(text, kind)
-        if kind not in ("str", "timestamp", "value", "merge"):
-            raise ValueError(f"The YAML tag {node.tag} is not supported. Remove it, or put the value in quotes.")
-        return self._variables.expand(text, keys)
+    def _expanded(self, text: str, keys: KeyPath) -> str:
+        with self.at(keys):
+            expanded = self._variables.expand(text, keys)
+        self._characters += len(expanded)
+        if self._characters > MAX_TEXT:
+            raise self.error(keys, f"With its variables filled in, the matrix is over {MAX_TEXT // MIB} MiB.")
+        return expanded
 
 
-def _number(text: str, kind: str) -> TypedInt | TypedFloat | str:
-    try:
-        number = TypedInt(text) if kind == "int" else TypedFloat(text)
-    except ValueError:
+def _verbatim(keys: KeyPath) -> bool:
+    if len(keys) < 4:
+        return False
+    return keys[-2] == "extra_args" or (keys[-2] in _VERBATIM and "with" not in keys[2:-2] and keys[2] != "sweep")
+
+
+def _typed(text: str) -> Any:
+    if text in _WORDS:
+        return _WORDS[text]
+    if len(text) > _LONGEST_NUMBER or not (_INTEGER.fullmatch(text) or _FLOAT.fullmatch(text)):
         return text
+    number = TypedInt(text) if _INTEGER.fullmatch(text) else TypedFloat(text)
     number.text = text
-    return number if abs(number) != float("inf") else text
+    return number if math.isfinite(number) else text

@@ -1,11 +1,15 @@
 """The value types that the schema is made of, and the spellings that each accepts."""
 
 import re
+from contextlib import suppress
+from datetime import date
 from typing import Annotated, Any
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+_YEAR = 365 * 86400
 
 
 class Section(BaseModel):
@@ -20,8 +24,10 @@ class Section(BaseModel):
             return {}
         if not isinstance(data, dict):
             return data
-        known = {field.alias or name for name, field in cls.model_fields.items()}
-        return {key: value for key, value in data.items() if key not in known or value not in (None, "")}
+        empty = {key for key, value in data.items() if value is None or value == ""}
+        if empty:
+            empty &= {field.alias or name for name, field in cls.model_fields.items()}
+        return {key: value for key, value in data.items() if key not in empty}
 
 
 class TypedInt(int):
@@ -58,19 +64,49 @@ def plain(value: Any) -> Any:
 def shaped(pattern: str, advice: str) -> AfterValidator:
     def check(value: str) -> str:
         if not re.fullmatch(pattern, value, re.ASCII):
-            raise ValueError(f"{value!r} is not valid here. {advice}")
+            raise ValueError(f"{_shown(value)} is not valid here. {advice}")
         return value
 
     return AfterValidator(check)
+
+
+def _shown(value: str) -> str:
+    """A value for an error message, without the password that an address may hold."""
+    return repr(re.sub(r"(?<=://)[^/\s]*@", "", value[:2000])[:80])
 
 
 def one_or_many(value: Any) -> Any:
     return value if isinstance(value, list) else [value]
 
 
+def short_form(key: str, section: type[Section]) -> BeforeValidator:
+    """Lets one text stand for a mapping with only this key."""
+
+    def expand(value: Any) -> Any:
+        return {key: value} if isinstance(value, str) else value
+
+    return BeforeValidator(expand, json_schema_input_type=str | section)
+
+
+def _number(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("Expected a number.")
+    return value
+
+
+def _day(value: Any) -> Any:
+    if isinstance(value, date):
+        return value
+    found = re.fullmatch(r"(\d{4})[-/](\d\d?)[-/](\d\d?)(?:[T ]00:00(?::00)?Z?)?", str(value).strip(), re.ASCII)
+    with suppress(ValueError):
+        if found:
+            return date(*map(int, found.groups()))
+    raise ValueError("Expected a date as year-month-day, such as 2027-01-31.")
+
+
 def _seconds(value: Any) -> Any:
     if not isinstance(value, str):
-        return value
+        return _number(value)
     text = value.replace(" ", "").lower()
     if clock := re.fullmatch(r"(\d+):(\d\d):(\d\d)", text):
         return int(clock[1]) * 3600 + int(clock[2]) * 60 + int(clock[3])
@@ -83,8 +119,8 @@ def _seconds(value: Any) -> Any:
 
 def _count(value: Any) -> Any:
     if not isinstance(value, str):
-        return value
-    found = re.fullmatch(r"(\d+(?:\.\d+)?) ?([KMBT]?)", value.strip().upper())
+        return _number(value)
+    found = re.fullmatch(r"(\d{1,15}(?:\.\d+)?) ?([KMBT]?)", value.strip().upper())
     if not found:
         raise ValueError(f"{value!r} is not a number of parameters. Write it like 135M or 4B.")
     return round(float(found[1]) * 1000 ** ["", "K", "M", "B", "T"].index(found[2]))
@@ -112,7 +148,10 @@ PackageName = Annotated[
 ]
 RequirementText = Annotated[Text, AfterValidator(_requirement)]
 Seconds = Annotated[
-    float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_seconds, json_schema_input_type=str | float)
+    float, Field(gt=0, le=_YEAR, allow_inf_nan=False), BeforeValidator(_seconds, json_schema_input_type=str | float)
 ]
 Count = Annotated[int, Field(gt=0), BeforeValidator(_count, json_schema_input_type=str | int)]
+Whole = Annotated[int, BeforeValidator(_number)]
+Amount = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_number)]
+Day = Annotated[date, BeforeValidator(_day)]
 Json = Annotated[Any, BeforeValidator(plain)]

@@ -18,6 +18,7 @@ _SHELL_KEYS = {
     "runners": {"start", "copy", "exec", "stop", "fetch", "copy_in", "copy_out"},
 }
 _PUBLISHED_KEYS = {"env", "overlay", "dockerfile"}
+_SEARCH_PATHS = {"PATH", "LD_LIBRARY_PATH", "PYTHONPATH"}
 _MAX_NESTING = 10
 
 
@@ -44,6 +45,9 @@ class Variables:
         section, key = (keys[0], keys[2]) if len(keys) > 2 else ("", "")
         if "${" not in text or key in _SHELL_KEYS.get(str(section), ()) or str(keys[0]).startswith("x-"):
             return text
+        name = str(keys[-1])
+        if keys[-2:-1] == ("env",) and name in _SEARCH_PATHS and re.search(rf"(?<!\$)\$\{{{name}\b", text):
+            raise ValueError(f"${{{name}}} would be this machine's {name}, not the image's. Write the whole value out.")
         return self._expand(text, section == "images" and key in _PUBLISHED_KEYS, 0)
 
     def _expand(self, text: str, published: bool, depth: int) -> str:
@@ -64,7 +68,7 @@ class Variables:
         found = _REFERENCE.fullmatch(reference)
         if not found:
             raise ValueError(
-                f"Cannot read ${{{reference}}}. Write ${{NAME}} or ${{NAME:-default}}; $${{ is a plain ${{."
+                f"Cannot read ${{{reference[:40]}}}. Write ${{NAME}} or ${{NAME:-default}}; $${{ is a plain ${{."
             )
         name, colon, operator, rest = found.groups()
         if published and looks_secret(name):
