@@ -2,12 +2,13 @@
 
 import os
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from imagekit import cache
 from imagekit.build.dockerignore import Ignored, ignored_by
+from imagekit.build.overlay_tree import Tree, parents
 from imagekit.errors import BadInput
 from imagekit.hashing import hash_file
 from imagekit.matrix.model import Matrix
@@ -27,10 +28,14 @@ class Item:
     def kind(self) -> str:
         return "link" if self.path.is_symlink() else "dir" if self.path.is_dir() else "file"
 
+    @property
+    def executable(self) -> bool:
+        return bool(self.path.stat().st_mode & 0o100)
+
     def describe(self) -> list[object]:
         """All about it that reaches a layer."""
         if self.kind == "file":
-            return [self.name, hash_file(self.path), bool(self.path.stat().st_mode & 0o100)]
+            return [self.name, hash_file(self.path), self.executable]
         return [self.name, self.kind, os.readlink(self.path) if self.kind == "link" else None]
 
 
@@ -54,6 +59,27 @@ def items_of(matrix: Matrix, source: str) -> list[Item]:
             f"Add the line '!{prefix}' there, or remove the source from the overlay.",
         )
     return [Item("", path), *items]
+
+
+def placed(matrix: Matrix, copies: Mapping[str, str], below: Tree) -> dict[str, Item]:
+    """Each item by its path in the image, with the folders above it that the image lacks. A later source wins.
+
+    The image's links are followed, since a layer would otherwise replace a link with a folder.
+    """
+    found: dict[str, Item] = {}
+    for source, target in copies.items():
+        items = items_of(matrix, source)
+        top = below.resolve(target)
+        is_folder = target.endswith("/") or below.kind(top) == "dir" or (top in found and found[top].kind == "dir")
+        if items[0].kind == "file" and is_folder:
+            target = posixpath.join(target, Path(source).name)
+        for item in items:
+            folder, name = posixpath.split(posixpath.normpath(posixpath.join(target, item.name)))
+            path = below.resolve(folder, name) if item.kind == "dir" else posixpath.join(below.resolve(folder), name)
+            if item.kind != "dir" or below.kind(path) != "dir":
+                found[path] = item
+    missing = {folder for path in found for folder in parents(path) if not below.kind(folder)}
+    return {**dict.fromkeys(missing, Item("", matrix.root.resolve())), **found}
 
 
 def _own_paths(matrix: Matrix) -> set[Path]:

@@ -36,7 +36,9 @@ def sibling_problems(change: Change) -> Iterator[str]:
                 yield f"/{posixpath.join(folder, child)} shadows the module '{name}' that the candidate has beside it"
 
 
-def root_problems(change: Change, root: str, why: str, installed: Sequence[str], own: Sequence[str] = ()) -> Iterator[str]:
+def root_problems(
+    change: Change, root: str, why: str, installed: Sequence[str], own: Sequence[str] = ()
+) -> Iterator[str]:
     """What the overlay does wrong in one folder that Python imports from. `own` is the project's metadata."""
     for child in sorted(change.after.children(change.after.resolve(root))):
         path = posixpath.join(root, child)

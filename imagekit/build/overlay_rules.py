@@ -36,7 +36,9 @@ class Additions:
     @property
     def project_metadata(self) -> list[str]:
         folders = {folder for path in self.of_project for folder in (path, *parents(path))}
-        return sorted(f for f in folders if modules.is_metadata(f) and f.split("/")[-2:-1] in [[n] for n in _SITE_NAMES])
+        return sorted(
+            f for f in folders if modules.is_metadata(f) and f.split("/")[-2:-1] in [[n] for n in _SITE_NAMES]
+        )
 
 
 def problems(candidate: Contents, config: Mapping[str, Any], additions: Additions) -> list[str]:
@@ -84,10 +86,12 @@ class _Judge:
             places |= dict.fromkeys([installation, self.python.prefix, self.python.site], "the interpreter's folder")
         guarded = {self.before.resolve(place): what for place, what in places.items()}
         guarded.pop("", None)
-        guarded.update({folder: "a system folder" for folder in ("usr", "var")})
+        guarded.update(dict.fromkeys(("usr", "var"), "a system folder"))
         self._guard_link_targets(guarded)
         # A link of the overlay must not give a missing folder a content either.
-        return guarded | {self.after.resolve(p): w for p, w in places.items() if self.after.resolve(p) not in ("", *guarded)}
+        return guarded | {
+            self.after.resolve(p): w for p, w in places.items() if self.after.resolve(p) not in ("", *guarded)
+        }
 
     def _guard_link_targets(self, guarded: dict[str, str]) -> None:
         """What a link inside a closed folder points to is part of that folder, even where it is missing so far."""
@@ -119,7 +123,9 @@ class _Judge:
         if path in self.additions.of_project:
             return self._project_intrudes(path)
         if folder := _closed_by(path, self.guarded):
-            return f"lies in /{folder}, which is {self.guarded[folder]}" if folder != path else f"is {self.guarded[path]}"
+            return (
+                f"lies in /{folder}, which is {self.guarded[folder]}" if folder != path else f"is {self.guarded[path]}"
+            )
         if _SITE_NAMES & set(path.split("/")):
             return "lies in a site-packages folder"
         for step in (path, *parents(path)):
@@ -171,7 +177,9 @@ class _Judge:
         """A relative entry, such as the empty one that `LD_LIBRARY_PATH=/x:$LD_LIBRARY_PATH` leaves."""
         for variable in ("LD_LIBRARY_PATH", "LD_PRELOAD"):
             for place in self.search.places(e for e in self.search.entries(variable) if not e.startswith("/")):
-                inside = [posixpath.join(place, name) for name in sorted(self.after.children(self.after.resolve(place)))]
+                inside = [
+                    posixpath.join(place, name) for name in sorted(self.after.children(self.after.resolve(place)))
+                ]
                 for path in (place, *inside):
                     if _SHARED_LIBRARY.fullmatch(posixpath.basename(path)) and self.change.touches(path):
                         yield f"{path} is a library that {variable} would load from the working folder"

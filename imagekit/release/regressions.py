@@ -38,13 +38,15 @@ def compare(now: Evidence, before: Evidence, limits: Limits) -> Comparison:
         _limit(result, now, before, "kv_cache_tokens", "KV-cache capacity", -limits.memory_increase, falls=True)
     else:
         _limit(result, now, before, "peak_vram_gib", "peak GPU memory", limits.memory_increase, falls=False)
-    old, new = (_measure(evidence, "tokens_per_s", fmean) for evidence in (before, now))
+    old, new = (_measure(evidence, "tokens_per_second", fmean) for evidence in (before, now))
     if old and new is not None and new / old - 1 < -limits.throughput_drop - _ROUNDING:
-        result.warnings.append(_moved("throughput", "tokens_per_s", old, new, -limits.throughput_drop))
+        result.warnings.append(_moved("throughput", "tokens_per_second", old, new, -limits.throughput_drop))
     return result
 
 
-def _limit(result: Comparison, now: Evidence, before: Evidence, metric: str, label: str, limit: float, falls: bool) -> None:
+def _limit(
+    result: Comparison, now: Evidence, before: Evidence, metric: str, label: str, limit: float, falls: bool
+) -> None:
     old, new = (_measure(evidence, metric, min if falls else max) for evidence in (before, now))
     if not old or not math.isfinite(old):
         return

@@ -56,7 +56,9 @@ class CellVerdict:
             "flaky": self.flaky,
             "waiver": waiver_json(self.waiver) if self.waiver else None,
             "notes": list(self.notes),
-            "checks": [{"name": name, "status": status, "detail": detail} for name, status, detail in self.outcome.checks],
+            "checks": [
+                {"name": name, "status": status, "detail": detail} for name, status, detail in self.outcome.checks
+            ],
             "overlay": self.cell.job.overlay,
             "job_id": evidence.job_id if evidence else None,
             "runner": evidence.runner if evidence else None,

@@ -1,0 +1,169 @@
+"""The overlay: the team's own files, package and start command on top of a candidate."""
+
+import os
+import posixpath
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from packaging.utils import parse_wheel_filename
+
+from imagekit import cache, events
+from imagekit.build import overlay_rules
+from imagekit.build.assemble import assemble
+from imagekit.build.candidate import Candidate
+from imagekit.build.contents import Contents, read_contents
+from imagekit.build.layer import Layer, LayerWriter
+from imagekit.build.overlay_draft import Draft
+from imagekit.build.overlay_files import Item, items_of, placed
+from imagekit.build.overlay_layers import additions_in
+from imagekit.build.overlay_tree import Tree
+from imagekit.build.stores import notes_of, store_of
+from imagekit.errors import Refused
+from imagekit.hashing import hash_json
+from imagekit.matrix.images import Overlay
+from imagekit.matrix.model import Matrix
+from imagekit.oci.image import Image
+
+_SHOWN = 10
+_ADVICE = (
+    "A release adds only new paths, in a folder of the team's own such as /app. Leave stray files out with "
+    ".dockerignore. What should change the environment belongs in the image's own `copy`, `run`, `env` or "
+    "`requirements`, where the jobs test it."
+)
+
+
+class Project(NamedTuple):
+    name: str
+    version: str
+    layer: str
+
+
+@dataclass(frozen=True)
+class Overlaid:
+    """A candidate with a thin overlay, which no store holds yet."""
+
+    candidate: Candidate
+    contents: Contents
+    """The candidate's."""
+    image: Image
+    key: str
+    project: Project | None
+    draft: Draft
+
+    def store(self) -> Image:
+        return self.draft.commit(self.image)
+
+
+def overlay_key(matrix: Matrix, name: str) -> str:
+    """The hash of all that a job can see of the overlay. Labels are left out, so changing one reruns nothing."""
+    overlay = matrix.images[name].overlay
+    copies = [[target, _describe(matrix, source)] for source, target in overlay.copies.items()]
+    project = _describe(matrix, overlay.project) if overlay.project else None
+    return hash_json([copies, project, overlay.entrypoint, overlay.cmd, overlay.workdir])
+
+
+def with_overlay(matrix: Matrix, candidate: Candidate) -> Image:
+    """The candidate plus its overlay, stored without a tag. Refused if the overlay is not thin."""
+    with drafted(matrix, candidate) as overlaid:
+        return overlaid.store()
+
+
+@contextmanager
+def drafted(matrix: Matrix, candidate: Candidate) -> Iterator[Overlaid]:
+    """With nothing to add, the image is the candidate itself."""
+    name, below = candidate.name, candidate.image
+    overlay, key = matrix.images[name].overlay, overlay_key(matrix, name)
+    contents = read_contents(below, notes_of(store_of(matrix)))
+    files = placed(matrix, overlay.copies, Tree(contents.tree))
+    changes = _settings(overlay, below, contents, files)
+    draft = Draft(below.repository)
+    with cache.scratch() as scratch:
+        layers, project = [], None
+        if overlay.project:
+            layer, project = _project_layer(matrix, candidate, contents, overlay.project, scratch / "project")
+            draft.put_blob(scratch / "project", layer.descriptor.digest)
+            layers.append(layer)
+        if files:
+            layers.append(_files_layer(files, scratch / "files"))
+            draft.put_blob(scratch / "files", layers[-1].descriptor.digest)
+        if overlay_key(matrix, name) != key:
+            raise Refused(f"The overlay's files of {name} changed while they were read.", "Run the command again.")
+        image = assemble(draft, below, layers, changes) if layers or changes else below
+        _check_thin(name, contents, image, len(below.layers), project)
+        yield Overlaid(candidate, contents, image, key, project, draft)
+
+
+def _describe(matrix: Matrix, source: str) -> list[object]:
+    items = items_of(matrix, source)
+    return [Path(source).name if items[0].kind == "file" else None, *(item.describe() for item in items)]
+
+
+def _files_layer(files: Mapping[str, Item], path: Path) -> Layer:
+    with LayerWriter(path) as writer:
+        for target, item in sorted(files.items()):
+            if item.kind == "dir":
+                writer.add_folder(target)
+            elif item.kind == "link":
+                writer.add_link(target, os.readlink(item.path))
+            else:
+                writer.add_file(target, item.path, 0o755 if item.executable else 0o644)
+    return writer.layer
+
+
+def _project_layer(
+    matrix: Matrix, candidate: Candidate, contents: Contents, folder: str, path: Path
+) -> tuple[Layer, Project]:
+    from imagekit.build.scheme import scheme_of  # These load the engine and the resolver, which `gate` must not.
+    from imagekit.build.source import project_wheel
+    from imagekit.build.wheel import install_wheels
+
+    wheel = project_wheel(matrix, candidate.name, matrix.resolve(folder), candidate.image)
+    name, version, _, _ = parse_wheel_filename(wheel.name)
+    if name in contents.packages:
+        raise Refused(
+            f"The overlay's project is named {name}, as a package that {candidate.name} holds already is.",
+            "Remove it from the requirements, or rename the project.",
+        )
+    with LayerWriter(path) as writer:
+        install_wheels(writer, [wheel], scheme_of(contents))
+    return writer.layer, Project(name, str(version), writer.layer.descriptor.digest)
+
+
+def _settings(overlay: Overlay, below: Image, contents: Contents, files: Mapping[str, Item]) -> dict[str, Any]:
+    changes: dict[str, Any] = {}
+    if overlay.entrypoint is not None:
+        changes |= {"Entrypoint": overlay.entrypoint, "Cmd": []}  # As in a Dockerfile, it drops the base's arguments.
+    if overlay.cmd is not None:
+        changes["Cmd"] = overlay.cmd
+    if workdir := overlay.workdir or _folder_of_main_module(overlay, below, files):
+        changes["WorkingDir"] = workdir
+    if overlay.labels:
+        changes["Labels"] = below.labels | overlay.labels
+    return changes
+
+
+def _folder_of_main_module(overlay: Overlay, below: Image, files: Mapping[str, Item]) -> str | None:
+    """Where `python -m NAME` finds the overlay's NAME, for an image that names no place to look."""
+    argv = [*(overlay.entrypoint or []), *(overlay.cmd or [])]
+    is_told = (below.config.get("config") or {}).get("WorkingDir", "/").strip("/") or "PYTHONPATH" in below.env
+    if is_told or "-m" not in argv[:-1] or not posixpath.basename(argv[0]).startswith("python"):
+        return None
+    module = argv[argv.index("-m") + 1].replace(".", "/")
+    endings = (f"/{module}/__main__.py", f"/{module}.py")
+    folders = [f"/{path}".removesuffix(end) for path in files for end in endings if f"/{path}".endswith(end)]
+    return min(folders, key=lambda folder: (folder.count("/"), folder), default=None)
+
+
+def _check_thin(name: str, contents: Contents, image: Image, below: int, project: Project | None) -> None:
+    additions = additions_in(image.repository, image.layers[below:], project.layer if project else None)
+    if problems := overlay_rules.problems(contents, image.config.get("config") or {}, additions):
+        more = [f"and {len(problems) - _SHOWN:,} more"] if len(problems) > _SHOWN else []
+        listed = "".join(f"\n  {problem}" for problem in [*problems[:_SHOWN], *more])
+        raise Refused(f"The overlay of {name} could change the environment that was validated:{listed}", _ADVICE)
+    tree = Tree(additions.entries, Tree(contents.tree))
+    for path, entry in additions.entries.items():
+        if entry.kind == "link" and not tree.kind(tree.resolve(path)):
+            events.warn(f"/{path} in the overlay of {name} is a link to {entry.target}, which the image lacks.")
