@@ -1,0 +1,1 @@
+"""Reading and comparing package sets, whichever tool wrote them."""
