@@ -117,7 +117,9 @@ def _list(listing: Index, archive: tarfile.TarFile, member: tarfile.TarInfo) -> 
     path = _clean(member.name)
     if not path:
         return
-    listing.add(path, index.FOLDER if member.isdir() else index.LINK + member.linkname if member.issym() else index.FILE)
+    listing.add(
+        path, index.FOLDER if member.isdir() else index.LINK + member.linkname if member.issym() else index.FILE
+    )
     if member.islnk() and _clean(member.linkname) in listing.facts:
         listing.facts[path] = listing.facts[_clean(member.linkname)]
     elif member.isreg() and (probe := probe_for(path, member.size)) and (stream := archive.extractfile(member)):

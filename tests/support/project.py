@@ -46,11 +46,14 @@ class Project:
         return make_wheel(self.folder / "wheels", name, version, files, requires, **options)
 
     def matrix(self, images=None, jobs=None, **top):
-        """Write matrix.yaml. An image that names no origin gets the test base; each finds `wheels/`."""
+        """Write matrix.yaml. An image that names no origin gets the test base; each finds `wheels/`.
+
+        Bytecode is off unless asked for, since compiling pip's takes longer than the rest of a small build.
+        """
         filled = {}
         for name, image in (images or {"app": {}}).items():
             origin = {} if {"base", "dockerfile", "extends"} & set(image) else {"base": self.base}
-            filled[name] = {**origin, "find_links": ["wheels"], **image}
+            filled[name] = {**origin, "find_links": ["wheels"], "bytecode": False, **image}
         document = {"version": 1, "images": filled, "jobs": jobs or {}, **top}
         return self.write("matrix.yaml", json.dumps(document, indent=2, default=str, ensure_ascii=False))
 

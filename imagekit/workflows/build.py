@@ -1,0 +1,46 @@
+"""Building candidates and checking them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from imagekit import events, machine
+from imagekit.build.builder import Built, build_image
+from imagekit.build.candidate import Candidate
+from imagekit.build.checks import checks_passed, run_checks
+from imagekit.engine.select import NoEngine
+from imagekit.errors import Trouble
+from imagekit.matrix.model import Matrix
+from imagekit.packages.lockfile import current_lock
+
+
+def build_images(
+    matrix: Matrix, names: Sequence[str], *, rebuild: bool = False, check: bool = True
+) -> dict[str, Built]:
+    """A stale lock of any image is refused before the first is built."""
+    locks = {name: current_lock(matrix, name) for name in names}
+    results = {}
+    for name, lock in locks.items():
+        built = build_image(matrix, name, lock=lock, rebuild=rebuild)
+        for warning in built.warnings:
+            events.warn(f"{name}: {warning}")
+        checked = checks_passed(matrix, built.candidate) or (check and _check(matrix, built.candidate))
+        results[name] = replace(built, checked=checked)
+    return results
+
+
+def _check(matrix: Matrix, candidate: Candidate) -> bool:
+    """False where the checks must wait for a place that can run the image."""
+    later = "so the installed set, `pip check` and `imports` were not checked. `validate` checks them before any cell."
+    if not machine.runs(candidate.image.platform):
+        events.warn(f"{candidate.name}: this machine cannot run {candidate.image.platform}, {later}")
+        return False
+    try:
+        run_checks(matrix, candidate)
+    except NoEngine as error:
+        if all(runner.kind == "container" for runner in matrix.runners.values()):
+            raise Trouble(
+                str(error), "The candidate is stored; `--no-check` leaves the checks to `validate`."
+            ) from error
+        events.warn(f"{candidate.name}: there is no engine here, {later}")
+        return False
+    return True
