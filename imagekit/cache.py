@@ -1,11 +1,13 @@
 """The cache folder. Each child of an area is one entry, which `gc` may delete whole; that loses nothing."""
 
+import fcntl
 import hashlib
 import json
 import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -14,15 +16,30 @@ import platformdirs
 from imagekit.files import write_atomic
 from imagekit.hashing import canonical_json
 
+MARK = ".imagekit-area"
+IN_USE = ".in-use"
+
 
 def root() -> Path:
     return Path(os.environ.get("IMAGEKIT_CACHE") or platformdirs.user_cache_dir("imagekit")).expanduser().absolute()
 
 
 def area(name: str) -> Path:
+    """Only a folder that was made here gets the mark that lets `gc` into it."""
     folder = root() / name
-    folder.mkdir(parents=True, exist_ok=True)
+    if not folder.is_dir():
+        with suppress(FileExistsError):
+            folder.mkdir(parents=True)
+            (folder / MARK).touch()
+    _announce_use(root())
     return folder
+
+
+@cache
+def _announce_use(folder: Path) -> None:
+    """Hold a shared lock until the process ends, by which `gc` knows that the cache is in use."""
+    with suppress(OSError):
+        fcntl.flock(os.open(folder / IN_USE, os.O_RDWR | os.O_CREAT, 0o666), fcntl.LOCK_SH)
 
 
 def touch(entry: Path) -> None:

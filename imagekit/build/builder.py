@@ -22,6 +22,7 @@ from imagekit.build.stores import notes_of, store_of
 from imagekit.build.venv import write_venv
 from imagekit.build.wheel_layout import bytecode_path
 from imagekit.errors import BadInput, Refused
+from imagekit.matrix.images import Image as Settings
 from imagekit.matrix.model import Matrix
 from imagekit.oci.copy import copy_image
 from imagekit.oci.image import Image
@@ -112,7 +113,7 @@ def _install(
     own_env: Mapping[str, str],
 ) -> _Environment:
     settings, python = matrix.images[name], python_of(matrix, name, base)
-    _check_fits(name, lock, base, python)
+    _check_fits(name, settings, lock, base, python)
     scheme = scheme_of(base) if settings.inherit else venv_scheme(base, python.version)
     maker = LayerMaker(matrix, name, scheme, choose_compiler(foundation, python) if settings.bytecode else None, built)
     env = {**foundation.env, **own_env}
@@ -140,14 +141,15 @@ def _venv_layer(maker: LayerMaker, name: str, scheme: Scheme, python: Python, *,
     return maker.plain(inputs, lambda writer: write_venv(writer, scheme, python, replacing))
 
 
-def _check_fits(name: str, lock: Lock, base: Contents, python: Python) -> None:
+def _check_fits(name: str, settings: Settings, lock: Lock, base: Contents, python: Python) -> None:
     """System steps and Dockerfiles can drift from what the lock saw."""
-    drift = [f"Python {lock.python}"] if lock.python != python.version else []
-    for package, version in lock.inherited.items():
-        if package not in base.packages or base.packages[package].version != version:
-            drift.append(f"{package} {version}")
+    drift = ["Python"] if lock.python != python.version else []
+    if settings.inherit:
+        leaving = {*lock.pins, *settings.uninstall}
+        kept = {(package.name, package.version) for package in base.packages.values() if package.name not in leaving}
+        drift += sorted({package for package, _ in kept ^ set(lock.inherited.items())})
     if drift:
-        message = f"The lock of {name} counts on {', '.join(drift[:5])}, which its foundation does not have."
+        message = f"The foundation of {name} is not the one that its lock saw: {', '.join(drift[:5])} changed."
         raise Refused(message, f"Run `imagekit lock {name}`.")
 
 
