@@ -5,10 +5,11 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from imagekit.errors import BadInput
+from imagekit.errors import BadInput, suggest
 from imagekit.matrix.cells import expand
 from imagekit.matrix.document import VERSION, Document
 from imagekit.matrix.extends import with_parents
+from imagekit.matrix.jobs import FAILURE_CLASSES
 from imagekit.matrix.model import Matrix
 from imagekit.matrix.problems import explain
 from imagekit.matrix.source import Source
@@ -26,6 +27,7 @@ def load_matrix(path: Path | str = "matrix.yaml") -> Matrix:
         document = Document.model_validate(data)
     except ValidationError as error:
         raise explain(error, source, data, Document) from error
+    _check_waivers(source, document)
     return Matrix(
         path=source.path.parent.resolve() / source.path.name,
         registry=document.registry,
@@ -38,6 +40,14 @@ def load_matrix(path: Path | str = "matrix.yaml") -> Matrix:
         runners=document.runners,
         cells=expand(source, document),
     )
+
+
+def _check_waivers(source: Source, document: Document) -> None:
+    known = FAILURE_CLASSES | {rule.failure for rule in document.failure_rules}
+    for number, waiver in enumerate(document.waivers):
+        for name in waiver.failure:
+            if name not in known:
+                raise source.error(("waivers", number, "failure"), f"No such failure class. {suggest(name, known)}")
 
 
 def _find(path: Path) -> Path:

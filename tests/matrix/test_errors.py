@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from imagekit.errors import BadInput
 from imagekit.matrix.document import Document
 from imagekit.matrix.images import Image
-from imagekit.matrix.jobs import Job, Model, Waiver
+from imagekit.matrix.jobs import FAILURE_CLASSES, Job, Model, Waiver
+from imagekit.validate.failures.rules import classes
 from tests.support.matrices import IMAGE, JOB, loaded, refusal
 from tests.support.project import Project
 
@@ -52,6 +53,7 @@ SFT = JOB + "    kind: sft\n    models: tiny\n"
         (IMAGE + "waivers:\n  - {cell: a, reason: b, until: 01/02/2027}\n", "6: waivers[0].until", "year-month-day"),
         (IMAGE + "waivers:\n  - {cell: a, reason: b, until: 2027-02-30}\n", "6: waivers[0].until", "year-month-day"),
         (IMAGE + "waivers:\n  - {cell: a, reason: b, until: 0}\n", "6: waivers[0].until", "year-month-day"),
+        (IMAGE + "waivers: [{cell: a, reason: b, until: 2027-01-31, failure: oom}]", "5: waivers[0].failure", "oom"),
         (IMAGE + "failure_rules:\n  - {class: a, pattern: '('}\n", "6: failure_rules[0].pattern", "regular expr"),
         (JOB + "    kind: stf\n    models: tiny\n", "9: jobs.check.kind", "Did you mean 'sft'"),
         (JOB + "    kind: sft\n    models: [tony]\n", "10: jobs.check.models[0]", "Did you mean 'tiny'"),
@@ -79,6 +81,12 @@ def test_a_fault_is_told_with_its_place_and_fix(tmp_path, text, place, advice):
 def test_several_faults_come_in_the_order_of_their_lines(tmp_path):
     message = refusal(tmp_path, IMAGE + "    improts: [a]\n    python: two\n")
     assert [line.split(": ")[0] for line in message.split("\n")] == ["matrix.yaml:5", "matrix.yaml:6"]
+
+
+def test_a_waiver_can_name_each_built_in_class_and_the_matrixs_own(tmp_path):
+    assert set(classes()) == FAILURE_CLASSES
+    text = "failure_rules: [{class: own, pattern: x}]\nwaivers: [{cell: a, reason: b, until: 2027-01-31, failure: own}]"
+    assert loaded(tmp_path, IMAGE + text).waivers[0].failure == ["own"]
 
 
 def test_an_error_shows_no_password(tmp_path):
