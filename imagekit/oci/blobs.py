@@ -2,7 +2,7 @@
 
 import hashlib
 import io
-from typing import Any, BinaryIO
+from typing import IO, Any, BinaryIO
 
 from imagekit.oci.errors import Damaged
 
@@ -37,6 +37,6 @@ def damaged(digest: str, where: str) -> Damaged:
     )
 
 
-def drain(stream: BinaryIO) -> None:
+def drain(stream: IO[bytes]) -> None:
     while stream.read(BLOCK):
         pass

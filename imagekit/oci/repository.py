@@ -64,6 +64,14 @@ class Repository(ABC):
         """The blob's file, where it is on this machine."""
         return None
 
+    def is_plain_http(self) -> bool:
+        """Whether another program has to be told to reach this repository without TLS."""
+        return False
+
+    def login_entries(self) -> dict[str, dict[str, str]]:
+        """The `auths` of a credential file with which another program can read this repository."""
+        return {}
+
     def put_blob(self, source: bytes | Path, digest: str | None = None) -> str:
         """Store a blob. A file may be hard-linked, so it must not be written to afterwards."""
         if digest is None:
@@ -114,7 +122,7 @@ class Repository(ABC):
         return index.children if index else []
 
     def _list_as_referrer(self, artifact: Manifest, subject: Descriptor) -> None:
-        """The specification's fallback: an index under a tag named after the subject. Reading back finds a lost race."""
+        """The specification's fallback: an index, tagged after the subject. Reading back finds a lost race."""
         entry = replace(artifact.descriptor, annotations=artifact.annotations, artifact_type=artifact.artifact_type)
         for _ in range(5):
             listed = self._tagged_referrers(subject.digest)

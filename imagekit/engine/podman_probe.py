@@ -1,0 +1,61 @@
+"""Finding the options with which Podman starts containers on this machine."""
+
+import os
+import resource
+import shutil
+from pathlib import Path
+
+from imagekit import cache
+from imagekit.engine.process import NoEngine, capture, installation_key, last_lines
+
+_ABSENT_COMMAND = "/imagekit-probe"
+_SETTINGS = ("CONTAINERS_CONF", "CONTAINERS_STORAGE_CONF", "CONTAINER_HOST", "PATH")
+_PODMAN_ASKS = {"nofile": (resource.RLIMIT_NOFILE, 1 << 20), "nproc": (resource.RLIMIT_NPROC, 1 << 22)}
+
+
+def limit_options() -> list[str]:
+    """As root, Podman asks for very high limits, and fails where it may not raise them. Ask for what we have."""
+    if os.geteuid() != 0:
+        return []
+    held = {name: (resource.getrlimit(kind)[1], asked) for name, (kind, asked) in _PODMAN_ASKS.items()}
+    return [f"--ulimit={name}={hard}:{hard}" for name, (hard, asked) in held.items() if 0 <= hard < asked]
+
+
+def working_options() -> tuple[list[str], list[str]]:
+    """Options for before and after `run`. They are found by trial, and remembered until the next boot."""
+    key = "podman-" + installation_key("podman", _SETTINGS)
+    found = cache.load_json("engines", key)
+    if found is None:
+        found = _first_that_works()
+        cache.save_json("engines", key, found)
+    return found[0], found[1]
+
+
+def _first_that_works() -> tuple[list[str], list[str]]:
+    complaints = []
+    for before, after in _choices():
+        complaint = _complaint(before, after)
+        if complaint is None:
+            return before, after
+        complaints.append(complaint)
+    raise NoEngine(complaints[0])
+
+
+def _choices() -> list[tuple[list[str], list[str]]]:
+    """The likeliest first. crun refuses hybrid cgroups, but it alone can do without cgroups."""
+    runtimes: list[list[str]] = [[]]
+    if shutil.which("runc") or shutil.which("runc", path="/usr/sbin"):
+        hybrid = Path("/sys/fs/cgroup/unified").is_dir()
+        runtimes.insert(0 if hybrid and shutil.which("crun") else 1, ["--runtime=runc"])
+    without_systemd = [[*runtime, "--cgroup-manager=cgroupfs"] for runtime in runtimes]
+    return [*((before, []) for before in (*runtimes, *without_systemd)), ([], ["--cgroups=disabled"])]
+
+
+def _complaint(before: list[str], after: list[str]) -> str | None:
+    """Start a container of an empty folder. A runtime that gets as far as missing the command has done all else."""
+    with cache.scratch() as empty:
+        options = ["--rm", "--network=none", "--security-opt=label=disable", *after, *limit_options()]
+        done = capture(["podman", *before, "run", *options, "--rootfs", ".", _ABSENT_COMMAND], cwd=empty, timeout=120)
+    if done.returncode in (1, 127) and _ABSENT_COMMAND in done.stderr:
+        return None
+    return last_lines(done.stderr, 2) or f"it exited with {done.returncode}"

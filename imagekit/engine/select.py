@@ -1,0 +1,38 @@
+"""Choosing the engine."""
+
+import os
+from collections.abc import Callable
+from functools import lru_cache
+
+from imagekit.engine.base import Engine
+from imagekit.engine.docker import Docker
+from imagekit.engine.podman import Podman
+from imagekit.engine.process import NoEngine, TimedOut
+from imagekit.errors import BadInput, suggest
+
+__all__ = ["Engine", "NoEngine", "get_engine"]
+
+ENGINES: dict[str, Callable[[], Engine]] = {"podman": Podman, "docker": Docker}
+
+
+def get_engine() -> Engine:
+    """The one that IMAGEKIT_ENGINE names, or else the first that works."""
+    surroundings = tuple(os.environ.get(name) for name in ("PATH", "DOCKER_HOST", "CONTAINERS_CONF"))
+    return _choose(os.environ.get("IMAGEKIT_ENGINE", "").strip().lower(), surroundings)
+
+
+@lru_cache
+def _choose(wanted: str, surroundings: tuple[str | None, ...]) -> Engine:
+    if wanted and wanted not in ENGINES:
+        raise BadInput(f"IMAGEKIT_ENGINE is '{wanted}', which is no engine.", suggest(wanted, ENGINES))
+    complaints = []
+    for name in [wanted] if wanted else ENGINES:
+        try:
+            return ENGINES[name]()
+        except (NoEngine, TimedOut, OSError) as error:
+            complaints.append(f"  {name}: {error}")
+    raise NoEngine(
+        "No container engine works here.\n" + "\n".join(complaints),
+        "Install Podman (on Debian: sudo apt-get install podman runc uidmap), or start Docker and join its group."
+        + (" IMAGEKIT_ENGINE limits the choice." if wanted else ""),
+    )
