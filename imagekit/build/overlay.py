@@ -13,7 +13,7 @@ from packaging.utils import parse_wheel_filename
 from imagekit import cache, events
 from imagekit.build import overlay_rules
 from imagekit.build.assemble import assemble
-from imagekit.build.candidate import Candidate
+from imagekit.build.candidate import LABEL, Candidate
 from imagekit.build.contents import Contents, read_contents
 from imagekit.build.layer import Layer, LayerWriter
 from imagekit.build.overlay_draft import Draft
@@ -140,6 +140,8 @@ def _settings(overlay: Overlay, below: Image, contents: Contents, files: Mapping
         changes["Cmd"] = overlay.cmd
     if workdir := overlay.workdir or _folder_of_main_module(overlay, below, files):
         changes["WorkingDir"] = workdir
+    if own := [label for label in overlay.labels if label.startswith(LABEL)]:
+        raise Refused(f"The label {own[0]} is imagekit's own, and says what the build found.", "Rename it.")
     if overlay.labels:
         changes["Labels"] = below.labels | overlay.labels
     return changes

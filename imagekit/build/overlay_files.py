@@ -8,7 +8,8 @@ from pathlib import Path
 
 from imagekit import cache
 from imagekit.build.dockerignore import Ignored, ignored_by
-from imagekit.build.overlay_tree import Tree, parents
+from imagekit.build.filesystem import parents
+from imagekit.build.overlay_tree import Tree
 from imagekit.errors import BadInput
 from imagekit.hashing import hash_file
 from imagekit.matrix.model import Matrix

@@ -7,11 +7,28 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from imagekit.build import overlay_modules as modules
-from imagekit.build.contents import Contents, Entry
+from imagekit.build.contents import Contents
+from imagekit.build.filesystem import Entry, parents
 from imagekit.build.overlay_search import Search
-from imagekit.build.overlay_tree import Change, Tree, is_below, parents
+from imagekit.build.overlay_tree import Change, Tree, is_below
 
-_SYSTEM = ("bin", "boot", "dev", "etc", "lib", "lib32", "lib64", "libx32", "proc", "run", "sbin", "sys", "usr", "var")
+_SYSTEM = (
+    "bin",
+    "boot",
+    "dev",
+    "etc",
+    "lib",
+    "lib32",
+    "lib64",
+    "libx32",
+    "proc",
+    "run",
+    "sbin",
+    "sys",
+    "tmp",
+    "usr",
+    "var",
+)
 _FOR_APPLICATIONS = ("usr/src", "var/opt", "var/task", "var/www")
 _ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
 _SITE_NAMES = {"site-packages", "dist-packages"}
@@ -36,9 +53,8 @@ class Additions:
     @property
     def project_metadata(self) -> list[str]:
         folders = {folder for path in self.of_project for folder in (path, *parents(path))}
-        return sorted(
-            f for f in folders if modules.is_metadata(f) and f.split("/")[-2:-1] in [[n] for n in _SITE_NAMES]
-        )
+        in_site = (folder for folder in folders if posixpath.basename(posixpath.dirname(folder)) in _SITE_NAMES)
+        return sorted(filter(modules.is_metadata, in_site))
 
 
 def problems(candidate: Contents, config: Mapping[str, Any], additions: Additions) -> list[str]:

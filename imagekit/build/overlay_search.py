@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from imagekit.build.interpreter import DEFAULT_PATH
 from imagekit.build.overlay_tree import Tree
 
-_DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _SEPARATORS = re.compile(r"""[\s;&|()<>`"']+""")
 _PYTHON_FLAGS = {"-u", "-B", "-O", "-OO", "-s", "-E"}
 _VARIABLE = re.compile(r"\$\{?(\w+)[^/:}]*\}?")
@@ -24,7 +24,7 @@ class Search:
         self._tree = tree
         self._scripts = dict(scripts)
         pairs = (item.partition("=") for item in config.get("Env") or [])
-        self._values = {"PATH": [_DEFAULT_PATH], **{name: [value] for name, _, value in pairs}}
+        self._values = {"PATH": [DEFAULT_PATH], **{name: [value] for name, _, value in pairs}}
         self.workdirs = [tree.resolve(config.get("WorkingDir") or "")]
         self.script_folders: list[str] = []
         argv = [*(config.get("Entrypoint") or []), *(config.get("Cmd") or [])]
@@ -45,7 +45,7 @@ class Search:
         for previous, word in zip(["", *words], words, strict=False):
             name, assigned, value = word.partition("=")
             if assigned and name.isidentifier():
-                self._values.setdefault(name, []).append(self._expand(value))
+                self._values[name] = [*self._values.get(name, []), self._expand(value)]
             elif previous in ("cd", "--chdir", "--app-dir"):
                 targets = [script_folder] if word.startswith(("$", "dirname")) else []
                 self.workdirs += targets + [self._tree.resolve(place) for place in self.places([self._expand(word)])]

@@ -5,19 +5,13 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from imagekit.build.contents import Entry
+from imagekit.build.filesystem import Entry
 
 _MAX_LINKS = 40  # The kernel's own limit.
 
 
 def is_below(path: str, folder: str) -> bool:
     return not folder or path == folder or path.startswith(folder + "/")
-
-
-def parents(path: str) -> Iterator[str]:
-    """The folders above a path, nearest first, without the root."""
-    while path := path.rpartition("/")[0]:
-        yield path
 
 
 class Tree:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from packaging.utils import canonicalize_version
 
+from imagekit.build.candidate import LABEL
 from imagekit.build.contents import Contents
 from imagekit.oci.image import Image
 from imagekit.packages.lock import Lock
@@ -45,10 +46,16 @@ def stacking_problems(candidate: Image, release: Image) -> Iterator[str]:
         yield "its first layers are not the candidate's"
     elif list(release.diff_ids[:count]) != list(candidate.diff_ids) or len(release.diff_ids) != len(release.layers):
         yield "its config lists other layers than its manifest"
+    if _own_labels(candidate) != _own_labels(release):
+        yield "its labels misstate what the build found"
     old, new = (_settings(image) for image in (candidate, release))
     for key in sorted(old.keys() | new.keys()):
         if key not in _OVERLAY_MAY_SET and old.get(key) != new.get(key):
             yield f"its {key} is not the candidate's"
+
+
+def _own_labels(image: Image) -> Mapping[str, str]:
+    return {name: value for name, value in image.labels.items() if name.startswith(LABEL)}
 
 
 def _settings(image: Image) -> Mapping[str, object]:

@@ -14,6 +14,7 @@ from imagekit.release.gate import judge_cell, waiver_states
 from imagekit.release.tags import is_tag
 from imagekit.release.verdict import CellVerdict, ImageVerdict, Verdict
 from imagekit.release.waivers import utc_today
+from imagekit.validate.judge import judge
 from imagekit.validate.keys import Keys
 from imagekit.validate.lookup import Lookup
 
@@ -51,8 +52,8 @@ def evaluate(
         verdicts = {cell.id: _judge(matrix, cell, lookup, before, today) for cell in cells}
         if not cells:
             blockers[name].append(f"No job runs in {name}, so nothing vouches for it. Add one under `jobs:`.")
-        if cells and not any(verdict.status == "pass" for verdict in verdicts.values() if verdict.attempts):
-            warnings += [f"Every cell of {name} is waived."] if not any(v.blocks for v in verdicts.values()) else []
+        if {verdict.status for verdict in verdicts.values()} == {"waived"}:
+            warnings.append(f"Every cell of {name} is waived, so no job has passed in it.")
         if before and not before.record and not before.evidence:
             warnings.append(f"{before.tag} has no evidence. Run `imagekit validate --baseline {before.tag}`.")
         is_open = not blockers[name] and not any(verdict.blocks for verdict in verdicts.values())
@@ -112,6 +113,10 @@ def _with_reruns(
 
 def _judge(matrix: Matrix, cell: Cell, lookup: Lookup, baseline: Baseline | None, today: date) -> CellVerdict:
     verdict = judge_cell(matrix, cell, lookup.attempts(cell), baseline, today)
+    if spoiled := tuple(attempt for attempt in lookup.under_key(cell) if not attempt.conclusive):
+        verdict = replace(verdict, spoiled=spoiled)
     if verdict.outcome.status != "unknown":
         return verdict
-    return replace(verdict, outcome=replace(verdict.outcome, line=lookup.why_missing(cell)))
+    outcome = judge(cell, spoiled)  # It says why the last attempt could not start.
+    line = "; ".join(filter(None, [lookup.why_missing(cell), outcome.line]))
+    return replace(verdict, failure=outcome.failure, outcome=replace(outcome, line=line))

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from imagekit.build.candidate import Candidate
-from imagekit.build.checks import run_checks
+from imagekit.build.checks import checks_passed, run_checks
 from imagekit.build.contents import read_contents
 from imagekit.build.overlay import Overlaid, drafted
 from imagekit.build.stores import store_of
@@ -83,7 +83,7 @@ def promote(
     git = git_state(matrix.root)
     with ExitStack() as stack:
         drafts = {
-            name: stack.enter_context(drafted(matrix, image.candidate))
+            name: _as_released(stack.enter_context(drafted(matrix, image.candidate)), request.tag)
             for name, image in verdict.images.items()
             if image.candidate
         }
@@ -111,7 +111,7 @@ def rehearse(matrix: Matrix, candidate: Candidate, request: Request) -> None:
     """Refuse a thick overlay or a taken tag now, before any GPU time is spent on a release that cannot be."""
     with drafted(matrix, candidate) as draft:
         for repository in request.repositories(matrix, candidate.name):
-            check_tag(repository, request.tag, draft.image.digest)
+            check_tag(repository, request.tag, _as_released(draft, request.tag).image.digest)
 
 
 def promote_as_it_is(matrix: Matrix, releases: Mapping[str, Baseline], request: Request) -> dict[str, Promoted]:
@@ -128,6 +128,14 @@ def promote_as_it_is(matrix: Matrix, releases: Mapping[str, Baseline], request: 
     if not request.dry_run:
         publish(shipments, request.aliases)
     return promoted
+
+
+def _as_released(draft: Overlaid, tag: str) -> Overlaid:
+    """Another version of the compressor packs the same files into other bytes. That is still the same release."""
+    existing = release_at(draft.candidate.image.repository, tag)
+    if existing and existing.digest != draft.image.digest and (image := existing.image()).config == draft.image.config:
+        return replace(draft, image=image)
+    return draft
 
 
 def _check_judged(draft: Overlaid, verdict: Verdict) -> None:
@@ -160,6 +168,6 @@ def _check_release(matrix: Matrix, draft: Overlaid, record: Record) -> bytes:
     contents = read_contents(draft.image)
     if problems := freeze_problems(draft.contents, contents, record.overlay.project):
         raise Refused(f"The overlay of {name} changes the freeze: {'; '.join(problems[:5])}.", "Use `requirements`.")
-    if draft.project and not check_tag(draft.candidate.image.repository, record.tag, draft.image.digest):
+    if draft.project and not checks_passed(matrix, draft.candidate, draft.image):
         run_checks(matrix, draft.candidate, image=draft.image)
     return make_sbom(record, contents, draft.candidate.lock)

@@ -38,6 +38,8 @@ class CellVerdict:
     """What is shown and does not block: lower throughput, another attention implementation, an expired waiver."""
     attempts: "tuple[Evidence, ...]" = ()
     """The attempts that count, oldest first."""
+    spoiled: "tuple[Evidence, ...]" = ()
+    """The attempts that never began or were cut short. They cost time all the same."""
 
     @property
     def blocks(self) -> bool:
@@ -64,7 +66,7 @@ class CellVerdict:
             "runner": evidence.runner if evidence else None,
             "collected": evidence.collected if evidence else False,
             "seconds": evidence.seconds if evidence else None,
-            "gpu_hours": sum(attempt.gpu_hours for attempt in self.attempts),
+            "gpu_hours": sum(attempt.gpu_hours for attempt in (*self.attempts, *self.spoiled)),
         }
 
 

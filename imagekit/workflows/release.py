@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from imagekit import events
+from imagekit.build.candidate import LABEL, as_it_is, candidate_key
 from imagekit.errors import BadInput, Refused, Trouble
 from imagekit.matrix.model import Cell, Matrix
 from imagekit.packages.lockfile import current_lock
@@ -148,11 +149,12 @@ def _release(matrix: Matrix, name: str, tag: str) -> Baseline:
 
 
 def _warn_of_other_pins(matrix: Matrix, parent: Baseline) -> None:
-    from imagekit.build.candidate import candidate_key
-
     try:
         lock = current_lock(matrix, parent.name)
-        same = candidate_key(matrix, parent.name, lock) == parent.proof.candidate.key
+        inputs = parent.candidate.image.labels.get(f"{LABEL}inputs")
+        same = inputs == candidate_key(matrix, parent.name, lock) or (
+            as_it_is(matrix, parent.name) and lock == parent.lock
+        )
     except (Refused, BadInput):
         same = False
     if not same:
