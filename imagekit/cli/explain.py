@@ -3,9 +3,9 @@
 from pathlib import Path
 
 import click
-from click.core import ParameterSource
 
-from imagekit.cli.common import finish, json_option, load, matrix_option
+from imagekit.cli.common import finish, json_option, matrix_option
+from imagekit.cli.optional_matrix import load_if_present
 
 
 @click.command("explain")
@@ -23,8 +23,7 @@ def command(log: Path, exit_code: int | None, matrix_path: Path, as_json: bool) 
     """
     from imagekit.validate.failures.classify import classify
 
-    named = click.get_current_context().get_parameter_source("matrix_path") is not ParameterSource.DEFAULT
-    rules = load(matrix_path).failure_rules if named or matrix_path.is_file() else ()
-    found = classify(log, exit_code, rules)
+    matrix = load_if_present(matrix_path)
+    found = classify(log, exit_code, matrix.failure_rules if matrix else ())
     rows = {"class": found.name, "line": found.line, "hint": found.hint, "retry": "may help" if found.retry else "no"}
     finish(as_json, found.to_json(), "\n".join(f"{name + ':':7}{value}" for name, value in rows.items() if value))

@@ -52,6 +52,6 @@ def _explained(found: Finding, reading: Reading) -> Finding:
         return found
     errors = [finding for incident in reading.incidents if not incident.survived for finding in incident.findings]
     for other in [*errors, *reading.asides]:
-        if other.rule and found.rule.name in other.rule.explains:
+        if other.rule and found.rule.name in other.rule.explains and _weight(other) >= _weight(found):
             return other
     return found

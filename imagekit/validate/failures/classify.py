@@ -63,13 +63,20 @@ def _by_own_rules(lines: Sequence[str], rules: Sequence["FailureRule"]) -> Failu
 def _by_built_in_rules(lines: Sequence[str], exit_code: int | None) -> Failure:
     by_code = next((name for name, about in classes().items() if exit_code in about.get("exit_codes", ())), None)
     found = root_cause(read_findings(lines), killed=by_code is not None)
-    if by_code and (found is None or (found.rule and found.rule.role == "wrapper")):
+    if by_code and (found is None or _says_less_than(by_code, found.rule)):
         return failure(by_code, f"The job ended with exit code {exit_code}; its log names no cause.")
     if found is None:
         return failure("unknown", lines[-1] if lines else None)
     if found.rule is None:
         return failure("unknown", found.line)
     return failure(found.rule.name, _around_match(found.line, found.rule), hint=found.rule.hint, retry=found.rule.retry)
+
+
+def _says_less_than(by_code: str, rule: Rule | None) -> bool:
+    """Whatever enforces a time limit also kills, so a "Killed" under it says nothing of memory."""
+    if rule is None:
+        return False
+    return rule.role == "wrapper" or (rule.role, rule.name, by_code) == ("symptom", "host-oom", "timeout")
 
 
 def _around_match(line: str, rule: Rule) -> str:

@@ -7,16 +7,17 @@ from dataclasses import dataclass, field
 from imagekit.validate.failures.rules import Rule, built_in_rules, sign
 
 _EXCEPTION = re.compile(
-    r"(?:^|[\s\]):|])(?:[a-z_]\w*\.)*(?:_?[A-Z]\w*)?(?:Error|Exception|Interrupt|Exit|Expired|Failed)(?:\(\w+\))?"
+    r"(?:^|[\s\]):|])(?:[a-z_]\w*\.)*(?:_?[A-Z]\w*)?(?:Error|Exception|Interrupt|Exit|Expired|Failed|Timeout|Resources)(?:\(\w+\))?"
     r"(?::(?: |$)|$)"
 )
 _PROCESS = re.compile(r"\[(?:rank|default) ?\d+\]|\bpid=\d+|^ *\d+: ")
 _LEVEL = re.compile(
-    r"(?P<error>\b(?:ERROR|CRITICAL|FATAL|NCCL WARN)\b|\[(?:error\]|E\d* )|\b[EF]\d{4} |level=(?:error|fatal))"
+    r"(?P<error>\b(?:ERROR|CRITICAL|FATAL|NCCL WARN)\b|\[(?:error\]|E\d* )|\b[EF]\d{4} |\berror:|level\W+(?:error|fatal))"
     r"|(?P<mild>\b(?:WARN(?:ING)?|INFO|DEBUG|NOTICE)\b|\w*Warning:|\b(?:warning|note|[Hh]int|Note|Tip|TIP):"
-    r"|\[(?:warn(?:ing)?\]|info\]|[WI]\d* )|\b[WI]\d{4} |: [WI] |level=(?:warn|info|debug))"
+    r"|\[(?:warn(?:ing)?\]|info\]|[WI]\d* )|\b[WI]\d{4} |: [WI] |level\W+(?:warn|info|debug))"
 )
-_FRAME = re.compile(r'File "[^"]*", line \d+')
+_FRAME = re.compile(r'File "([^"]*)", line \d+')
+_BAR_END = re.compile(r"(?:(?<=/s\])|(?<=s/it\]))(?=.)")
 _NEAR = 8
 """A line that says "retrying" speaks of an error at most this many lines above it."""
 
@@ -53,7 +54,8 @@ class Reading:
 def read_findings(lines: Iterable[str]) -> Reading:
     reader = _Reader()
     for number, line in enumerate(lines):
-        reader.feed(number, line)
+        for part in _BAR_END.split(line, maxsplit=1):  # A progress bar leaves its line open.
+            reader.feed(number, part)
     return reader.reading
 
 
@@ -62,7 +64,9 @@ def is_mild(line: str) -> bool:
     level, exception = _LEVEL.search(line), _EXCEPTION.search(line)
     if level and level["mild"] and not (exception and exception.start() < level.start()):
         return True
-    return _recovers(line.lower()) and not (exception and _starts_message(line, exception))
+    if exception and _starts_message(line, exception):
+        return False
+    return _recovers(line.lower()) or bool(sign("shrug").search(line.lower()))
 
 
 def _recovers(lowered: str) -> bool:
@@ -83,6 +87,8 @@ class _Process:
     excused: bool = False
     """The traceback that is being printed was announced as harmless."""
     previous: str = ""
+    frame: str = ""
+    """The file of the traceback's last frame so far."""
 
 
 class _Reader:
@@ -95,15 +101,20 @@ class _Reader:
         process = self._processes.setdefault(name, _Process())
         lowered, previous = line.lower(), process.previous
         process.previous = line
-        if _FRAME.search(line) or sign("quoted").search(lowered) or _is_source(line, previous):
+        if sign("quoted").search(lowered):
             return
-        if sign("chain").search(lowered):
+        if frame := _FRAME.search(line):
+            process.frame = frame[1]
+        elif _is_source(line, previous):
+            return
+        elif sign("chain").search(lowered):
             process.chained = True
         elif "traceback (most recent call last)" in lowered:
-            process.excused = not process.chained and bool(sign("excuse").search(previous.lower()))
+            if not process.chained:
+                process.latest, process.excused = None, bool(sign("excuse").search(previous.lower()))
         elif is_mild(line):
             self._note_mild(number, line, process)
-        elif finding := _finding(line):
+        elif finding := _finding(line, process.frame):
             self._note_error(number, finding, name, process)
         elif sign("progress").search(lowered):
             self.reading.stage += 1
@@ -112,7 +123,7 @@ class _Reader:
         lowered = line.lower()
         if process.latest and number - process.latest.last_line <= _NEAR and _recovers(lowered):
             process.latest.survived = True
-        if (finding := _finding(line)) and finding.rule:
+        if (finding := _finding(line, process.frame)) and finding.rule:
             self.reading.asides.append(finding)
         elif sign("progress").search(lowered):
             self.reading.stage += 1
@@ -123,7 +134,7 @@ class _Reader:
             self.reading.incidents.append(process.latest)
         process.latest.findings.append(finding)
         process.latest.last_line = number
-        process.chained = process.excused = False
+        process.chained, process.excused, process.frame = False, False, ""
 
 
 def _is_source(line: str, previous: str) -> bool:
@@ -132,10 +143,10 @@ def _is_source(line: str, previous: str) -> bool:
     return bool(frame and line[max(frame.start() - 2, 0) : frame.start() + 1].isspace())
 
 
-def _finding(line: str) -> Finding | None:
+def _finding(line: str, frame: str) -> Finding | None:
     lowered = line.lower()
     if sign("harmless").search(lowered):
         return None
-    rule = next((rule for rule in built_in_rules() if rule.matches(lowered)), None)
+    rule = next((rule for rule in built_in_rules() if rule.matches(lowered, frame)), None)
     exception = _EXCEPTION.search(line)
     return Finding(line, rule) if rule or (exception and _starts_message(line, exception)) else None

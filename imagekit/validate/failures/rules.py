@@ -21,8 +21,11 @@ class Rule:
     hint: str | None = None
     retry: bool | None = None
     explains: tuple[str, ...] = ()
+    frame: str = ""
 
-    def matches(self, lowered: str) -> bool:
+    def matches(self, lowered: str, frame: str) -> bool:
+        if self.frame and not re.search(self.frame, frame):
+            return False
         return any(pattern.search(lowered) for pattern in self.patterns)
 
 
@@ -51,6 +54,7 @@ def _rule(entry: Mapping[str, Any]) -> Rule:
         hint=entry.get("hint"),
         retry=entry.get("retry"),
         explains=tuple(entry.get("explains", ())),
+        frame=entry.get("frame", ""),
     )
 
 
