@@ -1,4 +1,4 @@
-"""The host's files that an overlay takes, and where each goes."""
+"""The host's files that a `copy` takes, and where each goes."""
 
 import os
 import posixpath
@@ -45,7 +45,7 @@ def items_of(matrix: Matrix, source: str) -> list[Item]:
     written = Path(os.path.normpath(matrix.resolve(source).absolute()))
     path = written.resolve()
     if not path.is_file() and not path.is_dir():
-        raise BadInput(f"The overlay's source {written} does not exist.", "Paths are relative to the matrix file.")
+        raise BadInput(f"The source {written} does not exist.", "Paths are relative to the matrix file.")
     root = Path(os.path.normpath(matrix.root.absolute()))
     filters = [(ignored_by(path), "")] if path.is_dir() and written != root else []
     hidden = False
@@ -53,11 +53,11 @@ def items_of(matrix: Matrix, source: str) -> list[Item]:
         rules, prefix = ignored_by(root), "/".join(written.relative_to(root).parts)
         filters.append((rules, prefix))
         hidden = bool(prefix) and rules(prefix)
-    items = _limited(_walk(path, "", filters, _own_paths(matrix)), written) if path.is_dir() else []
+    items = _limited(_walk(path, "", filters, own_paths(matrix)), written) if path.is_dir() else []
     if hidden and not items:
         raise BadInput(
-            f"The overlay's source {source} is left out by {root / '.dockerignore'}.",
-            f"Add the line '!{prefix}' there, or remove the source from the overlay.",
+            f"The source {source} is left out by {root / '.dockerignore'}.",
+            f"Add the line '!{prefix}' there, or do not copy it.",
         )
     return [Item("", path), *items]
 
@@ -83,9 +83,9 @@ def placed(matrix: Matrix, copies: Mapping[str, str], below: Tree) -> dict[str, 
     return {**dict.fromkeys(missing, Item("", matrix.root.resolve())), **found}
 
 
-def _own_paths(matrix: Matrix) -> set[Path]:
-    """What imagekit itself writes or keeps secrets in. With `copy: {./: /app}` these would change every release."""
-    paths = [matrix.results, matrix.root / ".env", cache.root()]
+def own_paths(matrix: Matrix) -> set[Path]:
+    """imagekit's own files, and secrets. With `copy: {./: /app}`, a new waiver or result would change the image."""
+    paths = [matrix.path, matrix.lockfiles, matrix.results, matrix.root / ".env", cache.root()]
     if matrix.registry.startswith("oci:"):
         paths.append(matrix.resolve(matrix.registry.removeprefix("oci:")))
     return {path.resolve() for path in paths}
@@ -107,7 +107,7 @@ def _limited(items: Iterator[Item], source: Path) -> list[Item]:
     taken = [item for item, _ in zip(items, range(MAX_FILES + 1), strict=False)]
     if len(taken) > MAX_FILES:
         raise BadInput(
-            f"The overlay's source {source} holds over {MAX_FILES:,} paths.",
+            f"The source {source} holds over {MAX_FILES:,} paths.",
             "Name what does not belong in the image in .dockerignore.",
         )
     return taken

@@ -62,8 +62,8 @@ def test_the_whole_checkout_less_what_is_ignored_and_what_imagekit_writes(team):
     team.write(".dockerignore", "**/*.log\n.venv\nwheels\n")
     team.app["overlay"] = {"copy": {".": "/app"}, "cmd": ["find", "/app", "-type", "f", "-printf", "%P "]}
     team.call("promote", "v1")
-    held = {name for name in team.output("v1").split() if not name.startswith("lockfiles/")}
-    assert held == {".dockerignore", "job.py", "matrix.yaml", "worker/__init__.py", "worker/__main__.py"}
+    held = set(team.output("v1").split())
+    assert held == {".dockerignore", "job.py", "worker/__init__.py", "worker/__main__.py"}
     team.write("worker/debug.log", "more")
     assert "Already promoted" in team.call("promote", "v1").out
 
