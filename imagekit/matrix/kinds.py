@@ -21,7 +21,7 @@ FRAMEWORKS = {
 
 _TRAINING_CHECKS = {
     *("loss_finite", "loss_falls", "weights_changed", "label_mask", "learning_rate", "max_length"),
-    *("no_kv_cache", "reload", "adapter_shape", "targets", "experts"),
+    *("no_kv_cache", "reload", "adapter_shape", "targets", "experts", "quantized"),
 }
 _CHECKS = {
     "sft": {*_TRAINING_CHECKS, "token_weights", "logprob_tracking", "sampling"},
@@ -67,8 +67,9 @@ def checks_for(
     if kind == "inference":
         checks["logprobs"] = "max(logprob) <= 0.0001 and min(logprob) < 0"
         if needs and facts.get("reference_logprobs") is not False:
-            checks["logprobs_agree"] = f"max(logprob_gap) <= {params['logprob_tolerance']}"
             checks["adapter_applied"] = "logprob_gap < untrained_gap"
+            if not facts.get("reference_quantized"):
+                checks["logprobs_agree"] = f"max(logprob_gap) <= {params['logprob_tolerance']}"
         return checks
     if params["tool_call_parser"] and not twin:
         checks["tool_calls"] = "min(tool_call_valid) == 1"
@@ -101,6 +102,8 @@ def _adapter(params: Mapping[str, Any], facts: Mapping[str, Any]) -> dict[str, s
         "adapter_shape": f"adapter_rank == {params['lora_r']} and adapter_alpha == {params['lora_alpha']}",
         "targets": "last(unmatched_targets) == 0",
     }
+    if params["method"] == "qlora":
+        checks["quantized"] = "last(quantized_weights) > 0"
     if facts.get("fused_experts") is not False:
         checks["experts"] = "last(expert_weights_trained) == last(expert_weights)"
     return checks

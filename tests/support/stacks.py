@@ -1,0 +1,49 @@
+"""Real training stacks in virtual environments, made on first use and kept between runs."""
+
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from filelock import FileLock
+from platformdirs import user_cache_path
+from uv import find_uv_bin
+
+TORCH = "torch==2.13.0"
+# Name: what is installed with its dependencies, and what is installed without.
+STACKS = {
+    "newest": (["transformers==5.27.1", "trl==1.20.0", "peft==0.22.0", "datasets==5.2.0", "accelerate==1.16.0"], []),
+    # Unsloth cannot be imported without a GPU. Twins only read its source.
+    "unsloth": (
+        ["transformers==5.5.0", "trl==0.24.0", "peft==0.20.0", "datasets==4.3.0", "accelerate==1.14.0"],
+        ["unsloth==2026.9.2", "unsloth-zoo==2026.9.1"],
+    ),
+}
+
+
+def stack_python(name):
+    """The interpreter of that stack. uv links files from its cache, so the stacks share one torch."""
+    full, bare = STACKS[name]
+    key = hashlib.sha256(repr((TORCH, full, bare, sys.version)).encode()).hexdigest()[:12]
+    folder = user_cache_path("imagekit-tests", ensure_exists=True) / f"stack-{name}-{key}"
+    with FileLock(f"{folder}.lock"):
+        if not (folder / "ready").exists():
+            shutil.rmtree(folder, ignore_errors=True)
+            _uv("venv", "--python", sys.executable, folder)
+            _uv("pip", "install", "--python", folder, *_find_links(), TORCH, *full)
+            if bare:
+                _uv("pip", "install", "--python", folder, "--no-deps", *bare)
+            (folder / "ready").touch()
+    return folder / "bin" / "python"
+
+
+def _find_links():
+    """pip's setting may offer a CPU build of torch, and uv does not read it."""
+    return [f"--find-links={place}" for place in os.environ.get("PIP_FIND_LINKS", "").split() if Path(place).exists()]
+
+
+def _uv(*arguments):
+    done = subprocess.run([find_uv_bin(), *map(str, arguments)], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
