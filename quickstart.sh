@@ -1,0 +1,43 @@
+#!/usr/bin/env bash
+# Installs what is missing, then takes examples/cpu from its matrix to a validated release.
+# Usage: ./quickstart.sh [TAG]
+set -euo pipefail
+cd "$(dirname "$0")"
+. scripts/install.sh
+
+example=examples/cpu
+settings=$example/.env
+
+is_set() { [ -n "${!1+set}" ] || grep -qs "^$1=" "$settings"; }
+
+choose_base() {
+    local probe='import pathlib; from imagekit.oci.image import open_image
+open_image("python:3.11-slim-bookworm", pathlib.Path())'
+    if timeout 40 python -c "$probe" 2>/dev/null; then
+        echo "BASE=python:3.11-slim-bookworm" >>"$settings"
+        return
+    fi
+    say "Docker Hub cannot be reached, so the base is Debian 12, made here with mmdebstrap"
+    need_programs mmdebstrap umoci
+    examples/make-base.sh .base
+    echo "BASE=oci:../../.base:bookworm" >>"$settings"
+}
+
+choose_torch() {
+    local probe=(uv pip compile - --quiet --no-deps --system-certs --python-version 3.11 --torch-backend cpu)
+    if echo torch | timeout 40 "${probe[@]}" >/dev/null 2>&1; then
+        echo "TORCH_BACKEND=cpu" >>"$settings"
+        return
+    fi
+    say "PyTorch's own index cannot be reached, so torch comes from where pip would take it"
+    echo "TORCH_BACKEND=" >>"$settings"
+}
+
+need_imagekit
+python -c 'from imagekit.engine.select import get_engine; get_engine()' 2>/dev/null || need_podman
+is_set BASE || choose_base
+is_set TORCH_BACKEND || choose_torch
+
+say "imagekit release ${1:-v0.1} -f $example/matrix.yaml"
+imagekit release "${1:-v0.1}" -f "$example/matrix.yaml"
+say "To use imagekit in this shell: . .venv/bin/activate"
