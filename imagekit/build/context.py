@@ -10,8 +10,8 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from imagekit import cache
 from imagekit.build.dockerignore import ignored_by
+from imagekit.build.overlay_files import own_paths
 from imagekit.errors import BadInput
 from imagekit.files import MIB, read_text
 from imagekit.matrix.images import Dockerfile
@@ -35,7 +35,7 @@ def context_files(matrix: Matrix, dockerfile: Dockerfile) -> dict[str, Path]:
     if not root.is_dir():
         raise BadInput(f"The build context {root} is not a folder.", "Paths are relative to the matrix file.")
     sources = [source.split("/") for source in set(_sources(dockerfile_text(matrix, dockerfile)))]
-    ignored, own = ignored_by(root), _own_paths(matrix)
+    ignored, own = ignored_by(root), own_paths(matrix)
 
     def walk(folder: Path) -> Iterator[tuple[str, Path]]:
         for path in sorted(folder.iterdir()):
@@ -65,13 +65,6 @@ def stage(files: Mapping[str, Path], folder: Path) -> None:
         elif path.is_file():
             shutil.copyfile(path, target)
             target.chmod(0o755 if path.stat().st_mode & 0o100 else 0o644)
-
-
-def _own_paths(matrix: Matrix) -> set[Path]:
-    paths = [matrix.path, matrix.results, matrix.lockfiles, matrix.root / ".env", cache.root()]
-    if matrix.registry.startswith("oci:"):
-        paths.append(matrix.resolve(matrix.registry.removeprefix("oci:")))
-    return {path.resolve() for path in paths}
 
 
 def _sources(text: str) -> Iterator[str]:
