@@ -51,7 +51,7 @@ class Docker(Engine):
         ids = sorted(set(self._call("list images", "images", "--quiet").split()))
         listing = self._try("image", "inspect", "--format={{json .RootFS.Layers}}", *ids).stdout if ids else ""
         chains = (json.loads(line) or [] for line in listing.split())
-        return max((len(os.path.commonprefix([chain, image.diff_ids])) for chain in chains), default=0)
+        return max((_shared_start(chain, image.diff_ids) for chain in chains), default=0)
 
     def _load_archive(self, image: Image, name: str, held: int) -> str | None:
         with TemporaryFile() as log:
@@ -88,3 +88,8 @@ class Docker(Engine):
                 log.seek(0)
                 raise engine_failure(self.name, "export an image", log.read().decode(errors="replace"))
             return store_built(into, *saved, base)
+
+
+def _shared_start(one: list[str], other: list[str]) -> int:
+    differing = (position for position, pair in enumerate(zip(one, other, strict=False)) if pair[0] != pair[1])
+    return next(differing, min(len(one), len(other)))

@@ -15,7 +15,7 @@ _SURROUNDINGS = {
         "sudo nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml"
     ),
     r"cannot connect to the docker daemon": "Start the Docker daemon, or set DOCKER_HOST.",
-    r"insufficient UIDs or GIDs|newuidmap": "Install uidmap, and give your user a range in /etc/subuid and /etc/subgid.",
+    r"insufficient UIDs or GIDs|newuidmap": "Install uidmap, and give your user ranges in /etc/subuid and subgid.",
     r"temporary failure (in name resolution|resolving)|could not resolve|no such host|dial tcp|i/o timeout"
     r"|connection (refused|reset|timed out)|network is unreachable|toomanyrequests|TLS handshake"
     r"|pinging container registry|failed to fetch http": "Check the network and the proxy settings, then try again.",
@@ -39,7 +39,7 @@ def build_failure(engine: str, dockerfile: Path, log: Path) -> ImagekitError:
     with log.open("rb") as stream:
         stream.seek(max(0, os.path.getsize(log) - 20_000))
         tail = last_lines(stream.read().decode(errors="replace"), 30)
-    message = f"{engine} could not build {dockerfile.name}:\n{_without_logins(tail)}"
+    message = f"{engine} could not build {dockerfile.name}:\n{tail}"
     if fix := _fix(tail):
         return Trouble(message, fix)
     if _MALFORMED.search(last_lines(tail, 3)):
@@ -49,7 +49,3 @@ def build_failure(engine: str, dockerfile: Path, log: Path) -> ImagekitError:
 
 def _fix(output: str) -> str | None:
     return next((fix for pattern, fix in _SURROUNDINGS.items() if re.search(pattern, output, re.IGNORECASE)), None)
-
-
-def _without_logins(text: str) -> str:
-    return re.sub(r"(?<=://)[^/\s@]+@", "****@", text)

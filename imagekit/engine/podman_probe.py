@@ -10,15 +10,20 @@ from imagekit.engine.process import NoEngine, capture, installation_key, last_li
 
 _ABSENT_COMMAND = "/imagekit-probe"
 _SETTINGS = ("CONTAINERS_CONF", "CONTAINERS_STORAGE_CONF", "CONTAINER_HOST", "PATH")
-_PODMAN_ASKS = {"nofile": (resource.RLIMIT_NOFILE, 1 << 20), "nproc": (resource.RLIMIT_NPROC, 1 << 22)}
+_FILES_ASKED = 1 << 20
 
 
 def limit_options() -> list[str]:
     """As root, Podman asks for very high limits, and fails where it may not raise them. Ask for what we have."""
     if os.geteuid() != 0:
         return []
-    held = {name: (resource.getrlimit(kind)[1], asked) for name, (kind, asked) in _PODMAN_ASKS.items()}
-    return [f"--ulimit={name}={hard}:{hard}" for name, (hard, asked) in held.items() if 0 <= hard < asked]
+    files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    options = [f"--ulimit=nofile={files}:{files}"] if 0 <= files < _FILES_ASKED else []
+    processes = resource.getrlimit(resource.RLIMIT_NPROC)[1]
+    if processes != resource.RLIM_INFINITY:
+        processes = min(processes, int(Path("/proc/sys/kernel/pid_max").read_text()))  # Podman lowers its own to that.
+        options.append(f"--ulimit=nproc={processes}:{processes}")
+    return options
 
 
 def working_options() -> tuple[list[str], list[str]]:

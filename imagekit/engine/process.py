@@ -1,6 +1,7 @@
 """Calling an engine's command line."""
 
 import os
+import re
 import shutil
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
@@ -53,7 +54,13 @@ def capture(
 
 
 def last_lines(text: str, count: int = 8) -> str:
-    return "\n".join(line[:500] for line in text.strip().splitlines()[-count:])
+    return "\n".join(_shortened(line) for line in text.strip().splitlines()[-count:])
+
+
+def _shortened(line: str) -> str:
+    """An engine's errors nest, with the cause at the end."""
+    line = re.sub(r"(?<=://)[^/\s@]+@", "****@", line)
+    return line if len(line) <= 600 else f"{line[:200]} … {line[-400:]}"
 
 
 def installation_key(program: str, settings: Sequence[str]) -> str:

@@ -93,6 +93,13 @@ def registry(tmp_path_factory):
 @pytest.fixture(scope="session")
 def docker():
     """The variables that make imagekit use a Docker daemon of the tests' own."""
+    with running_docker() as env:
+        yield env
+
+
+@contextmanager
+def running_docker():
+    """A daemon with an empty store, which is deleted afterwards."""
     folder = Path(tempfile.mkdtemp(prefix="dockerd-"))  # A socket's path has to be short.
     (folder / "daemon.json").write_text("{}")
     daemon = need("dockerd")

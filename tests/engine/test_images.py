@@ -1,0 +1,91 @@
+import shlex
+import subprocess
+import tarfile
+import uuid
+
+import pytest
+
+from imagekit.engine.container import Container
+from imagekit.errors import BadInput, ImagekitError, Refused
+from imagekit.oci.layer import open_layer
+from imagekit.oci.store import open_store
+from tests.support.oci import make_image
+
+
+def unique():
+    return uuid.uuid4().hex * 200
+
+
+def show(engine, image, *paths):
+    return engine.run(Container(engine.load(image), ["cat", *paths])).stdout
+
+
+def spoil(repository, layer):
+    file = repository.blob_file(layer.digest)
+    file.unlink()
+    file.write_bytes(bytes(layer.size))
+
+
+def test_a_changed_image_loads_without_its_unchanged_layers_being_read(engine, debian, repository):
+    """The layers consist of many gzip members, and each file spans several."""
+    slow, old, new = unique(), unique(), unique()
+    first = make_image(repository, {"slow": slow}, {"fast": old}, below=debian)
+    second = make_image(repository, {"slow": slow}, {"fast": new}, below=debian)
+    assert show(engine, first, "/slow", "/fast") == slow + old
+    spoil(repository, second.layers[-2])
+    assert show(engine, second, "/slow", "/fast") == slow + new
+
+
+def test_a_damaged_layer_is_not_loaded(engine, debian, repository):
+    image = make_image(repository, {"a": unique()}, below=debian)
+    spoil(repository, image.layers[-1])
+    with pytest.raises(ImagekitError, match="match"):
+        engine.load(image)
+
+
+def test_the_hint_runs_the_image(engine, debian, repository):
+    text = unique()
+    hint = shlex.split(engine.run_hint(make_image(repository, {"a": text}, below=debian, tag="v1")))
+    hint.remove("-it")
+    assert subprocess.run([*hint, "cat", "/a"], capture_output=True, text=True).stdout == text
+
+
+def test_a_build_keeps_the_blobs_of_its_base(engine, debian, repository, tmp_path, monkeypatch):
+    monkeypatch.setenv("HTTPS_PROXY", "http://me:hunter2@proxy.invalid")
+    base = make_image(repository, {"below": unique()}, below=debian)
+    (tmp_path / "given").write_text("from the context")
+    (tmp_path / "Dockerfile").write_text(
+        "ARG BASE\nFROM $BASE AS wanted\nARG WORD\nENV KEPT=yes\nCOPY given /given\n"
+        'SHELL ["/bin/bash", "-c"]\nRUN [[ -n $WORD ]] && echo " $WORD ${HTTPS_PROXY#*@}" >/made\n'
+        "FROM wanted\nRUN false\n"
+    )
+    built = engine.build(
+        tmp_path / "Dockerfile", tmp_path, repository, args={"WORD": "a b"}, target="wanted", base=base
+    )
+    assert built.layers[:2] == base.layers
+    assert built.env["KEPT"] == "yes"
+    assert "hunter2" not in str(built.config)
+    with open_layer(repository, built.layers[-1]) as stream, tarfile.open(fileobj=stream, mode="r|") as layer:
+        assert "made" in [member.name for member in layer]
+    assert show(engine, built, "/given", "/made") == "from the context a b proxy.invalid\n"
+
+
+def test_a_dockerfile_needs_no_base_and_may_repeat_a_layer(engine, tmp_path):
+    (tmp_path / "given").write_text(unique())
+    (tmp_path / "Dockerfile").write_text("FROM scratch\nCOPY given /given\nCOPY given /given\n")
+    into = open_store("oci:images", tmp_path).repository("app")
+    built = engine.build(tmp_path / "Dockerfile", tmp_path, into)
+    for descriptor in built.layers:
+        with open_layer(into, descriptor) as stream, tarfile.open(fileobj=stream, mode="r|") as layer:
+            assert layer.getnames() in (["given"], [])
+    assert built.layers
+
+
+@pytest.mark.parametrize(
+    ("step", "error", "words"),
+    [("RUN echo went $((1+1))wrong; exit 3", Refused, "2wrong"), ("RUM true", BadInput, "RUM")],
+)
+def test_a_failed_build_shows_why(engine, debian, repository, tmp_path, step, error, words):
+    (tmp_path / "Dockerfile").write_text(f"ARG BASE\nFROM $BASE\n{step}\n")
+    with pytest.raises(error, match=words):
+        engine.build(tmp_path / "Dockerfile", tmp_path, repository, base=debian)
