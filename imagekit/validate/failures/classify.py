@@ -33,10 +33,15 @@ class Failure:
         return {"class": self.name, "retry": self.retry, "line": self.line, "hint": self.hint}
 
 
+def without_secrets(line: str) -> str:
+    """The line with the usual forms of tokens and passwords masked."""
+    return _SECRET.sub("***", line)
+
+
 def failure(name: str, line: str | None = None, *, hint: str | None = None, retry: bool | None = None) -> Failure:
     """A failure whose class is already known. The hint and `retry` default to the class's."""
     defaults = classes().get(name, {"hint": "A rule in the matrix's `failure_rules` names this failure."})
-    shown = _SECRET.sub("***", line.strip()) if line else None
+    shown = without_secrets(line.strip()) if line else None
     if shown and len(shown) > _LONGEST_LINE:
         shown = shown[: _LONGEST_LINE - 1] + "…"
     return Failure(name, defaults.get("retry", False) if retry is None else retry, shown, hint or defaults["hint"])

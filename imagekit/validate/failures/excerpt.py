@@ -6,22 +6,23 @@ import io
 import re
 import sys
 import zlib
+from bisect import bisect
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from itertools import islice
+from itertools import accumulate, islice
 from pathlib import Path
 
 from imagekit.errors import BadInput
 
 CHUNK = 1 << 20
-TAIL = 3000
-"""This many last lines are all kept. Above them, only lines with one of the words below."""
+_TAIL_LINES, _TAIL_BYTES = 3000, 300_000
+"""The log's end is kept whole. Above it, only lines with one of the words below."""
 _WORDS = (
     b"error:", b"error", b"exception", b"fatal", b"failed", b"nccl warn", b"memory", b"kill", b"no space",
     b"not found", b"cannot ", b"driver", b"due to", b"retry", b"falling back",
 )  # fmt: skip
-_PER_WORD = 150
-_WIDEST = 4000
+_PER_WORD = 100
+_WIDEST = 2000
 _OVERLAP = 300
 _VARYING = b"0123456789abcdef"
 _CODES = re.compile(r"\x1b(?:\[[0-9;?]*[A-Za-z]|\][^\x07\x1b]*(?:\x07|\x1b\\))|[\x00-\x08\x0b-\x1f\x7f\ufeff]")
@@ -33,8 +34,10 @@ def excerpt(log: Path, wanted: Sequence[re.Pattern[str]] = ()) -> list[str]:
     tail: list[bytes] = []
     for lines in _line_batches(log):
         tail += lines
-        notable.add(tail[:-TAIL])
-        del tail[:-TAIL]
+        sizes = list(accumulate(map(len, reversed(tail[-_TAIL_LINES:]))))
+        older = len(tail) - bisect(sizes, _TAIL_BYTES)
+        notable.add(tail[:older])
+        del tail[:older]
     return [text for line in [*notable.lines(), *tail] if (text := _clean(line))]
 
 
