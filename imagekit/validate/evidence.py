@@ -37,6 +37,8 @@ class Evidence:
     failure: Mapping[str, Any] | None = None
     """`class`, `line`, `hint` and `retry`; `limits` too, where one of the cell's limits ended the job."""
     metrics: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    metrics_fault: str | None = None
+    """Why the series may be incomplete. No check passes on them then."""
     facts: Mapping[str, Any] = field(default_factory=dict)
     hardware: Mapping[str, Any] = field(default_factory=dict)
     """`gpu` (name), `memory_gib` and `driver` of the first GPU; `gpus` lists all. Also `host` and `cpus`."""

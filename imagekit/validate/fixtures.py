@@ -17,15 +17,19 @@ def fixture_hash(path: Path) -> str | None:
     """A hash of the content, or None where the path is not on this machine. Unchanged files are not read again."""
     if not path.exists():
         return None
-    files = {str(file.relative_to(path)): file for file in files_below(path)}
-    signature = hash_json([[name, *_signature(file)] for name, file in files.items()])
+    signature = hash_json([[str(file.relative_to(path)), *_signature(file)] for file in files_below(path)])
     entry = hash_json(str(path.resolve()))
     known = cache.load_json("fixtures", entry)
     if known and known[0] == signature:
         return str(known[1])
-    digest = hash_json([[name, _content(file)] for name, file in files.items()])
+    digest = content_hash(path)
     cache.save_json("fixtures", entry, [signature, digest])
     return digest
+
+
+def content_hash(path: Path) -> str:
+    """The names and bytes of a file or folder. A very large file is sampled. The supervisor hashes the same way."""
+    return hash_json([[str(file.relative_to(path)), _content(file)] for file in files_below(path)])
 
 
 def files_below(path: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:

@@ -24,3 +24,8 @@ def suits(wanted: Gpu | None, name: str, memory_gib: float) -> bool:
         return True
     named = not wanted.name or any(fnmatchcase(name.lower(), glob) for glob in name_globs(wanted))
     return named and memory_gib >= least_memory_gib(wanted)
+
+
+def describe_gpu(wanted: Gpu | None) -> str:
+    names = " or ".join(wanted.name) if wanted and wanted.name else "any GPU"
+    return f"{names} with {wanted.min_gib:g} GiB" if wanted and wanted.min_gib else names

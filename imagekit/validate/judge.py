@@ -67,5 +67,7 @@ def _apply_checks(cell: Cell, evidence: Evidence, baseline: Metrics | None) -> l
         left_out = [Check(text, "skipped", "it is about the real model, not its twin") for text in own]
     else:
         wanted |= own
+    if wanted and evidence.metrics_fault:
+        return [Check("metrics", "fail", evidence.metrics_fault), *left_out]
     results = {name: parse_check(text).evaluate(evidence.metrics, baseline) for name, text in wanted.items()}
     return [*(Check(name, result.status, result.detail) for name, result in results.items()), *left_out]

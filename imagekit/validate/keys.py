@@ -13,6 +13,7 @@ from imagekit.matrix.model import Cell, Matrix
 from imagekit.packages.models import model_folder, pinned_revision
 from imagekit.resources import VALIDATION
 from imagekit.validate.fixtures import files_below, fixture_hash
+from imagekit.validate.secrets import public_env, secret_names
 
 
 def has_twin(cell: Cell) -> bool:
@@ -25,7 +26,7 @@ def uses_job_code(cell: Cell, twin: bool) -> bool:
 
 def job_files(matrix: Matrix, paths: list[str]) -> dict[str, Path]:
     """What `files:` puts into a bundle, by its place there. What lies outside the project keeps only its own name."""
-    found = {}
+    found: dict[str, Path] = {}
     for written in paths:
         source = Path(os.path.abspath(matrix.resolve(written)))
         if not source.exists():
@@ -44,12 +45,13 @@ def job_files(matrix: Matrix, paths: list[str]) -> dict[str, Path]:
 class Keys:
     """The keys of one matrix's cells on one set of candidates. What cells share is worked out once."""
 
-    def __init__(self, matrix: Matrix, candidates: Mapping[str, Candidate], twins: bool = False) -> None:
+    def __init__(self, matrix: Matrix, candidates: Mapping[str, Candidate | None], twins: bool = False) -> None:
         self.matrix, self.twins = matrix, twins
+        self.needed = {name for cell in matrix.cells.values() for name in cell.needs}
         self._candidates = candidates
         self._keys: dict[str, str | None] = {}
         self.candidate = cache(self._candidate)
-        self.revision = cache(self._revision)
+        self.pinned = cache(lambda name: pinned_revision(matrix, name))
         self.folder = cache(lambda name: model_folder(matrix, matrix.models[name]))
         self._model = cache(self._describe_model)
         self._overlay = cache(lambda name: overlay_key(matrix, name))
@@ -67,6 +69,9 @@ class Keys:
 
     def parts(self, cell: Cell) -> dict[str, str]:
         return {name: hash_json(value)[:8] for name, value in self._ingredients(cell).items()}
+
+    def revision(self, model: str) -> str | None:
+        return self.pinned(model) or self.matrix.models[model].revision
 
     def overlay(self, cell: Cell) -> str | None:
         return self._overlay(cell.image) if cell.job.overlay else None
@@ -87,7 +92,7 @@ class Keys:
             "files": self._files(tuple(job.files)),
             "command": [job.command, job.client],
             "parameters": dict(cell.params),
-            "environment": [dict(cell.env), sorted(job.secrets)],
+            "environment": [public_env(cell), secret_names(cell)],
             "data": [job.data and self._data(job.data), sorted(job.mounts.values())],
             "model": cell.model_name and self._model(cell.model_name),
             "inputs": {name: self.key(self.matrix.cells[name]) for name in cell.needs},
@@ -101,9 +106,6 @@ class Keys:
             return find_candidate(self.matrix, name)
         except Refused:
             return None
-
-    def _revision(self, name: str) -> str | None:
-        return pinned_revision(self.matrix, name) or self.matrix.models[name].revision
 
     def _describe_model(self, name: str) -> list[object]:
         model = self.matrix.models[name]
