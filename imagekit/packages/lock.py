@@ -43,6 +43,8 @@ class Source:
     revision: str | None = None
     """The git commit, or the hash of a local tree."""
     subdirectory: str | None = None
+    ref: str | None = None
+    """The git branch or tag that was asked for."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,8 @@ class Pin:
     via: tuple[str, ...] = ()
     """The packages that need it."""
     source: Source | None = None
+    index: str | None = None
+    """The extra index that it came from. The default index is never named."""
 
     @property
     def is_wheel(self) -> bool:
@@ -78,7 +82,7 @@ class Lock:
     """The exact files of one image's packages, and its base's digest."""
 
     inputs: str
-    """The hash of everything in the matrix that the resolution depends on."""
+    """The hashes of everything in the matrix that the resolution depends on."""
     python: str
     platform: str = "linux/amd64"
     glibc: str | None = None
@@ -86,6 +90,8 @@ class Lock:
     pins: Mapping[str, Pin] = field(default_factory=dict)
     inherited: Mapping[str, str] = field(default_factory=dict)
     """The base's packages that are kept, name to version."""
+    find_links: tuple[str, ...] = ()
+    """The project's own folders and pages of wheels, so that pip finds the files too."""
 
     @property
     def versions(self) -> dict[str, str]:

@@ -1,0 +1,118 @@
+"""Resolving an image's requirements into a lock, for the image's Python and platform."""
+
+import os
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+
+from packaging.utils import canonicalize_name
+
+from imagekit import cache, events
+from imagekit.errors import BadInput
+from imagekit.matrix.model import Matrix
+from imagekit.packages.addresses import is_remote, portable
+from imagekit.packages.fetch import Fetcher
+from imagekit.packages.inputs import changed_settings, inputs_of
+from imagekit.packages.listing import list_links
+from imagekit.packages.lock import Lock, Pin, Target
+from imagekit.packages.places import Places
+from imagekit.packages.requirements import wanted_by
+from imagekit.packages.resolution import Earlier, Resolution
+from imagekit.packages.uv import Conflict, Unreachable
+
+_ABSENT = re.compile(r"was not found|no version of|no versions of|has no wheels|only [^.]*[<>]\S+ (is|are) available")
+
+
+def resolve(
+    matrix: Matrix,
+    name: str,
+    target: Target,
+    previous: Lock | None,
+    *,
+    upgrade: bool = False,
+    upgrade_packages: Collection[str] = (),
+) -> Lock:
+    """The image's lock. The pins of `previous` stay where they can."""
+    lock = Lock(inputs_of(matrix, name), target.python, target.platform, target.glibc, target.base_digest)
+    if matrix.images[name].adopted:
+        return lock
+    changed = changed_settings(previous.inputs, lock.inputs) if previous and previous.inputs else []
+    leading = frozenset(map(canonicalize_name, upgrade_packages))
+    earlier = Earlier(
+        pins={
+            key: pin for key, pin in (previous.pins if previous and not upgrade else {}).items() if key not in leading
+        },
+        leading=leading,
+        indexes_changed=bool({"indexes", "torch_backend"} & set(changed)),
+        target_changed=bool(previous and (previous.python, previous.platform) != (lock.python, lock.platform)),
+    )
+    fetcher = Fetcher(matrix, name)
+    try:
+        pins, inherited = _wherever_reachable(matrix, name, target, earlier, fetcher)
+    except Conflict as conflict:
+        raise Conflict(
+            f"The requirements of {name} conflict (Python {target.python}, {target.platform}).\n{conflict.message}",
+            "Change one of those requirements, or replace what a package declares under `overrides`.",
+        ) from conflict
+    lock = replace(lock, pins=pins, inherited=inherited, find_links=_project_links(matrix, fetcher.places))
+    _check_source_builds(matrix, name, lock)
+    return lock
+
+
+def _wherever_reachable(
+    matrix: Matrix, name: str, target: Target, earlier: Earlier, fetcher: Fetcher
+) -> tuple[dict[str, Pin], dict[str, str]]:
+    """With an index out of reach, the files on disk serve if they are enough and that changes no pin."""
+
+    def attempt(places: Places) -> tuple[dict[str, Pin], dict[str, str]]:
+        with cache.scratch() as folder:
+            return Resolution(matrix, name, target, earlier, fetcher, places, folder).run()
+
+    try:
+        return attempt(fetcher.places)
+    except Unreachable as unreachable:
+        on_disk = fetcher.places.without_network()
+        if not on_disk.find_links:
+            raise
+        try:
+            pins, inherited = attempt(on_disk)
+        except Conflict as conflict:
+            raise (unreachable if _ABSENT.search(conflict.message) else conflict) from None
+        if _took_substitutes(matrix, name, pins, earlier, on_disk):
+            raise
+    events.warn(f"An index cannot be reached, so {name} was resolved from `find_links` alone.")
+    return pins, inherited
+
+
+def _took_substitutes(matrix: Matrix, name: str, pins: Mapping[str, Pin], earlier: Earlier, on_disk: Places) -> bool:
+    """Whether a file on disk stands in for another that only an index has."""
+    image = matrix.images[name]
+    files = {link.filename for url in on_disk.find_links for link in list_links(url, lambda page: ("", page))}
+    asked_for = {entry.name for entry in wanted_by(matrix, name).requirements if entry.url or "==" in entry.specifier}
+    for key, pin in pins.items():
+        before = earlier.pins.get(key)
+        if before and before.filename and before.filename not in {pin.filename, *files} and key not in asked_for:
+            return True
+    tied = {key for index in image.indexes.values() if is_remote(index.url) for key in index.packages}
+    if any(key in tied and key not in earlier.pins for key in pins):
+        return True
+    return bool(image.torch_backend and "torch" in pins and not pins["torch"].version.endswith(image.torch_backend))
+
+
+def _project_links(matrix: Matrix, places: Places) -> tuple[str, ...]:
+    """The pages, and the folders that travel with the project."""
+    links = [portable(url, matrix.root) for url in places.own_links]
+    return tuple(dict.fromkeys(link for link in links if link.split(os.sep)[0] != os.pardir))
+
+
+def _check_source_builds(matrix: Matrix, name: str, lock: Lock) -> None:
+    for package, build in matrix.images[name].source_builds.items():
+        if package not in lock.pins:
+            events.warn(f"`source_builds` names {package}, which {name} does not install.")
+        elif lock.pins[package].is_wheel:
+            events.info(f"{package} has a wheel, so it is not built. The line `--no-binary {package}` would build it.")
+        elif missing := [need for need in build.needs if need not in lock.versions]:
+            raise BadInput(
+                f"`source_builds.{package}.needs` names {', '.join(missing)}, which {name} does not install.",
+                "Add it to `requirements`, or remove it from `needs`.",
+            )

@@ -1,0 +1,198 @@
+"""One resolution by uv: a problem is written into a scratch folder, and the answer is read back."""
+
+import json
+import os
+import re
+import sys
+import tomllib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from packaging.utils import canonicalize_name
+
+from imagekit.packages.addresses import USERINFO, redact
+from imagekit.packages.entries import Entry
+from imagekit.packages.lock import Target
+from imagekit.packages.places import Places, index_login
+from imagekit.packages.tags import marker_environment, uv_platform
+from imagekit.packages.uv import run_uv
+
+_ROOT = "imagekit-image"
+
+
+@dataclass(frozen=True)
+class Metadata:
+    """Dependencies that uv takes on trust, instead of reading or building the package."""
+
+    name: str
+    version: str | None
+    requires: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Problem:
+    target: Target
+    places: Places
+    requirements: list[Entry]
+    constraints: list[Entry] = field(default_factory=list)
+    overrides: list[Entry] = field(default_factory=list)
+    background: list[str] = field(default_factory=list)
+    """Packages that stay in the environment although no requirement asks for them."""
+    metadata: list[Metadata] = field(default_factory=list)
+    folders: list[Path] = field(default_factory=list)
+    """More folders of wheels."""
+    flags: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Choice:
+    """uv's answer for one package. A local tree and a git commit have no version here."""
+
+    version: str | None
+    via: list[str] = field(default_factory=list)
+    direct: bool = False
+    index: str | None = None
+
+
+class Solver:
+    def __init__(self, problem: Problem, folder: Path) -> None:
+        self._problem, self._folder = problem, folder
+        self._env = _network_environment(problem.places)
+        links = [*problem.places.find_links, *(path.as_uri() for path in problem.folders)]
+        self._write(
+            "requirements.in", [*(f"--find-links {url}" for url in links), *map(Entry.line, problem.requirements)]
+        )
+        self._write("background.in", problem.background)
+        self._write("overrides.in", map(Entry.line, problem.overrides))
+        self._write("pyproject.toml", self._pyproject())
+
+    def solve(self, preferred: Mapping[str, str], held: Iterable[str] = ()) -> dict[str, Choice]:
+        """Each package that is needed. `preferred` versions are tried first; `held` lines are constraints."""
+        self._write("solution.txt", (f"{name}=={version}" for name, version in preferred.items()))
+        output = self._compile(
+            held, "--output-file=solution.txt", "--emit-index-annotation", "--annotation-style=split"
+        )
+        return _read_choices(output, self._problem)
+
+    def files(self, choices: Mapping[str, Choice]) -> dict[str, dict[str, Any]]:
+        """The pylock.toml entry of each package of a solution."""
+        held = [f"{name}==={choice.version}" for name, choice in choices.items() if choice.version]
+        packages = tomllib.loads(self._compile(held, "--format=pylock.toml")).get("packages", [])
+        return {package["name"]: package for package in packages}
+
+    def version_of_tree(self, path: Path) -> str:
+        """The version of a project that computes it: the one in the name of its source archive."""
+        links = [f"--find-links={redact(url)}" for url in self._problem.places.find_links]
+        indexes = [f"--index=i{n}={redact(i.url)}" for n, i in enumerate(self._problem.places.indexes())]
+        arguments = ["build", "--sdist", "--no-config", "--no-sources", "--index-strategy=unsafe-best-match"]
+        output = self._folder / f"sdist-{len(list(self._folder.iterdir()))}"
+        default = f"--default-index={self._no_index()}"
+        run_uv([*arguments, *links, *indexes, default, f"--out-dir={output}", str(path)], self._folder, self._env)
+        return next(output.glob("*.tar.gz")).name.removesuffix(".tar.gz").rpartition("-")[2]
+
+    def _compile(self, held: Iterable[str], *flags: str) -> str:
+        problem = self._problem
+        self._write("constraints.in", [*map(Entry.line, problem.constraints), *held])
+        arguments = [
+            *("pip", "compile", "requirements.in", "background.in", "pyproject.toml", "--no-header"),
+            *("--constraints=constraints.in", "--overrides=overrides.in", "--config-file=uv.toml"),
+            f"--python={sys.executable}",
+            f"--python-version={marker_environment(problem.target)['python_full_version']}",
+            f"--python-platform={uv_platform(problem.target)}",
+            f"--index-strategy=unsafe-{'first' if problem.places.has_priorities else 'best'}-match",
+        ]
+        self._write("uv.toml", [*self._indexes("index"), *self._metadata()])
+        return run_uv([*arguments, *problem.flags, *flags], self._folder, self._env)
+
+    def _write(self, name: str, lines: Iterable[str]) -> None:
+        text = "".join(f"{line}\n" for line in lines)
+        if name.endswith(".in"):
+            text = USERINFO.sub(self._as_variable, text)
+        (self._folder / name).write_text(text, encoding="utf-8")
+
+    def _as_variable(self, userinfo: re.Match[str]) -> str:
+        """Credentials reach uv through its environment, so that no file holds them."""
+        name = f"IMAGEKIT_LOGIN_{len(self._env)}"
+        self._env[name] = userinfo[0].removesuffix("@")
+        return f"${{{name}}}@"
+
+    def _pyproject(self) -> list[str]:
+        """uv ties a package to an index only where a project requires it; what nothing else needs is dropped later."""
+        tied = {name: n for n, index in enumerate(self._problem.places.indexes()) for name in index.packages}
+        for entry in [*self._problem.requirements, *self._problem.overrides]:
+            if entry.url:
+                tied.pop(str(entry.name), None)
+        return [
+            *("[project]", f'name = "{_ROOT}"', 'version = "0"', f"dependencies = {_toml(list(tied))}"),
+            "[tool.uv.sources]",
+            *(f'{_toml(name)} = {{ index = "i{number}" }}' for name, number in tied.items()),
+            *self._indexes("tool.uv.index"),
+        ]
+
+    def _indexes(self, table: str) -> list[str]:
+        lines = []
+        for number, index in enumerate(self._problem.places.indexes()):
+            lines += [f"[[{table}]]", f'name = "i{number}"', f"url = {_toml(redact(index.url))}"]
+            lines += ["explicit = true"] if index.packages else []
+        return [*lines, f"[[{table}]]", 'name = "none"', f"url = {_toml(self._no_index())}", "default = true"]
+
+    def _no_index(self) -> str:
+        """An empty index takes the default's place, since uv would ask that one last whatever the order."""
+        (self._folder / "no-index").mkdir(exist_ok=True)
+        return (self._folder / "no-index").as_uri()
+
+    def _metadata(self) -> list[str]:
+        lines = []
+        for known in self._problem.metadata:
+            extras = sorted(set(re.findall(r"""extra == ["']([^"']+)""", " ".join(known.requires))))
+            lines += ["[[dependency-metadata]]", f"name = {_toml(known.name)}"]
+            lines += [f"version = {_toml(known.version)}"] if known.version else []
+            lines += [f"requires-dist = {_toml(known.requires)}", f"provides-extra = {_toml(extras)}"]
+        return lines
+
+
+def _toml(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _network_environment(places: Places) -> dict[str, str]:
+    machine, env = places.machine, {}
+    for number, index in enumerate(places.indexes()):
+        if login := index_login(index):
+            pairs = zip((f"UV_INDEX_I{number}_USERNAME", f"UV_INDEX_I{number}_PASSWORD"), login, strict=True)
+            env |= {key: value for key, value in pairs if value}
+    settings = {
+        "SSL_CERT_FILE": machine.cert or os.environ.get("SSL_CERT_FILE") or os.environ.get("REQUESTS_CA_BUNDLE"),
+        "HTTPS_PROXY": machine.proxy,
+        "HTTP_PROXY": machine.proxy,
+        "UV_INSECURE_HOST": " ".join(machine.trusted_hosts),
+        "UV_KEYRING_PROVIDER": "subprocess" if machine.keyring else None,
+    }
+    return env | {key: value for key, value in settings.items() if value}
+
+
+def _read_choices(output: str, problem: Problem) -> dict[str, Choice]:
+    choices: dict[str, Choice] = {}
+    choice = Choice(None)
+    for line in output.splitlines():
+        if found := re.match(r"(?:([\w.-]+)(?:==(\S+)| @ ))", line):
+            choice = choices[canonicalize_name(found[1])] = Choice(found[2])
+        elif found := re.fullmatch(r"\s+# from (\S+)", line):
+            choice.index = found[1]
+        elif found := re.fullmatch(r"\s+#(?: via|  ) (.+)", line):
+            choice.direct |= found[1] == "-r requirements.in"
+            choice.via += [found[1]] if " " not in found[1] else []
+    needed = reachable(choices, [name for name in choices if choices[name].direct or name in problem.background])
+    for choice in choices.values():
+        choice.via = sorted(needed.intersection(choice.via))
+    return {name: choice for name, choice in choices.items() if name in needed}
+
+
+def reachable(choices: Mapping[str, Choice], roots: Iterable[str]) -> set[str]:
+    """The roots and all that they need."""
+    found = set(roots)
+    while more := {name for name, choice in choices.items() if name not in found and found.intersection(choice.via)}:
+        found |= more
+    return found

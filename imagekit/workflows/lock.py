@@ -1,0 +1,65 @@
+"""Locking images and models."""
+
+from collections.abc import Collection, Sequence
+
+from packaging.utils import InvalidName, canonicalize_name
+
+from imagekit import events
+from imagekit.errors import BadInput, suggest
+from imagekit.files import read_text, write_atomic
+from imagekit.matrix.model import Matrix
+from imagekit.packages.inputs import changed_settings, inputs_of
+from imagekit.packages.lock import Lock
+from imagekit.packages.lockfile import current_lock, format_lock, lock_path, previous_lock, staleness
+from imagekit.packages.models import lock_models
+
+
+def lock_images(
+    matrix: Matrix,
+    names: Sequence[str],
+    *,
+    upgrade: bool = False,
+    upgrade_packages: Collection[str] = (),
+    only_stale: bool = False,
+) -> dict[str, Lock]:
+    """Resolve the images, then write their locks and pin their models. If one fails, no lock is changed."""
+    packages = _package_names(upgrade_packages)
+    due = [name for name in names if not only_stale or staleness(matrix, name)]
+    resolved = {name: _resolve(matrix, name, upgrade, packages) for name in due}
+    known = {package for lock in resolved.values() for package in lock.versions}
+    for package in sorted(packages - known):
+        raise BadInput(f"There is no package '{package}' to upgrade.", suggest(package, known))
+    for name, lock in resolved.items():
+        path, text = lock_path(matrix, name), format_lock(lock)
+        if not path.exists() or read_text(path) != text:
+            write_atomic(path, text)
+    if due or not only_stale:
+        lock_models(matrix, _models_of(matrix, names), upgrade=upgrade)
+    return {name: resolved.get(name) or current_lock(matrix, name) for name in names}
+
+
+def _package_names(typed: Collection[str]) -> set[str]:
+    try:
+        return {canonicalize_name(name.strip(), validate=True) for text in typed for name in text.split(",")}
+    except InvalidName as error:
+        raise BadInput(
+            f"--upgrade-package: {error}.", "Give the name alone; a version belongs in the matrix."
+        ) from error
+
+
+def _resolve(matrix: Matrix, name: str, upgrade: bool, packages: set[str]) -> Lock:
+    from imagekit.build.base import describe_target  # These two stay out of a run whose locks are current.
+    from imagekit.packages.resolve import resolve
+
+    previous = previous_lock(matrix, name)
+    changed = changed_settings(previous.inputs if previous else "", inputs_of(matrix, name))
+    same_base = previous and not upgrade and not {"base", "platform"} & set(changed)
+    target = describe_target(matrix, name, previous.base_digest if previous and same_base else None)
+    with events.task(f"Resolving {name}"):
+        return resolve(matrix, name, target, previous, upgrade=upgrade, upgrade_packages=packages)
+
+
+def _models_of(matrix: Matrix, names: Sequence[str]) -> list[str]:
+    if set(names) == set(matrix.images):
+        return list(matrix.models)
+    return sorted({cell.model_name for cell in matrix.cells.values() if cell.image in names and cell.model_name})
