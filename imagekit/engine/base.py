@@ -12,6 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from imagekit import cache, events
+from imagekit.engine.built import with_history
 from imagekit.engine.container import Container, Mount
 from imagekit.engine.failures import build_failure, engine_failure
 from imagekit.engine.host import PROXIES
@@ -125,7 +126,7 @@ class Engine(ABC):
             missing = context if dockerfile.is_file() else dockerfile
             raise BadInput(f"{missing} does not exist.", "Paths are relative to the matrix file.")
         options, env = self._build_options()
-        values = {**(args or {}), **({"BASE": self.load(base)} if base else {})}
+        values = {**(args or {}), **({"BASE": self.load(with_history(base, into))} if base else {})}
         options += [f"--build-arg={name}" for name in PROXIES if os.environ.get(name)]
         options += [f"--build-arg={name}={value}" for name, value in values.items()]
         options += [f"--target={target}"] if target else []

@@ -1,11 +1,10 @@
 """Taking what an engine has built into a repository."""
 
-import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from isal import igzip
+from isal import isal_zlib
 
 from imagekit.oci.blobs import BLOCK
 from imagekit.oci.copy import copy_blobs
@@ -13,6 +12,16 @@ from imagekit.oci.image import Image, put_image
 from imagekit.oci.layer import media_type_of
 from imagekit.oci.manifest import LAYER, PLAIN_LAYER, Descriptor
 from imagekit.oci.repository import Repository
+
+_GZIP = 31
+
+
+def with_history(base: Image, repository: Repository) -> Image:
+    """The specification makes an image's history optional, but Podman builds only on one that lists every layer."""
+    if sum(not step.get("empty_layer") for step in base.config.get("history") or []) == len(base.layers):
+        return base
+    copy_blobs(base.repository, base.layers, repository)
+    return put_image(repository, {**base.config, "history": [{} for _ in base.layers]}, base.layers)
 
 
 def store_built(into: Repository, config: dict[str, Any], files: Sequence[Path], base: Image | None) -> Image:
@@ -34,10 +43,12 @@ def _store_layer(into: Repository, file: Path) -> Descriptor:
 
 
 def _compress(file: Path) -> Path:
-    packed = file.with_name(hashlib.sha256(file.name.encode()).hexdigest() + ".gz")
+    packed = file.with_suffix(".gz")
     if packed.exists():  # An image may hold the same layer twice.
         return packed
-    with file.open("rb") as source, packed.open("wb") as sink, igzip.IGzipFile("", "wb", 2, sink, mtime=0) as output:
+    compressor = isal_zlib.compressobj(2, wbits=_GZIP)
+    with file.open("rb") as source, packed.open("wb") as output:
         while block := source.read(BLOCK):
-            output.write(block)
+            output.write(compressor.compress(block))
+        output.write(compressor.flush())
     return packed

@@ -1,9 +1,11 @@
 """The store in a layout folder. All repositories share its blobs, and a tag's name in it is `IMAGE:TAG`."""
 
+import os
 import shutil
 from pathlib import Path
 from typing import BinaryIO
 
+from imagekit.errors import Trouble
 from imagekit.files import replacing, write_atomic
 from imagekit.oci.blobs import BLOCK, damaged
 from imagekit.oci.errors import MissingBlob
@@ -82,6 +84,12 @@ class FolderRepository(Repository):
         # A copy, not a link: the bytes are checked on the way in, and damage to one folder spares the other.
         with source.open_blob(descriptor.digest) as stream, replacing(target) as output:
             shutil.copyfileobj(stream, output, BLOCK)
+
+    def check_push(self) -> None:
+        self.layout.names()
+        nearest = next(folder for folder in (self.layout.folder, *self.layout.folder.parents) if folder.exists())
+        if not os.access(nearest, os.W_OK):
+            raise Trouble(f"{nearest} cannot be written to.", "Change its permissions, or name another folder.")
 
     def _store_blob(self, source: bytes | Path, digest: str) -> None:
         target = self.layout.blob(digest)

@@ -14,6 +14,8 @@ from imagekit.oci.errors import Damaged
 from imagekit.oci.manifest import LAYER, PLAIN_LAYER, ZSTD_LAYER, Descriptor
 from imagekit.oci.repository import Repository
 
+_IsalError = cast(type[Exception], isal_zlib.error)
+
 
 def media_type_of(head: bytes) -> str:
     """A layer's first bytes tell its compression. Its declared media type is sometimes wrong."""
@@ -28,7 +30,7 @@ def open_layer(repository: Repository, descriptor: Descriptor) -> Iterator[Binar
     with repository.open_blob(descriptor.digest) as blob:
         try:
             yield _decompressed(blob)
-        except (BadGzipFile, EOFError, isal_zlib.error, zstandard.ZstdError) as error:
+        except (BadGzipFile, EOFError, _IsalError, zstandard.ZstdError) as error:
             drain(blob)
             raise Damaged(
                 f"The layer {repository.ref(descriptor.digest)} cannot be unpacked: {error}.", "Build the image again."
@@ -42,7 +44,7 @@ def open_layer(repository: Repository, descriptor: Descriptor) -> Iterator[Binar
 def _decompressed(blob: BinaryIO) -> BinaryIO:
     media_type = media_type_of(cast(io.BufferedReader, blob).peek(4))
     if media_type == LAYER:
-        return cast(BinaryIO, igzip.IGzipFile(fileobj=blob, mode="rb"))
+        return cast(BinaryIO, igzip.IGzipFile(fileobj=blob, mode="rb"))  # type: ignore[no-untyped-call]
     if media_type == ZSTD_LAYER:
         reader = zstandard.ZstdDecompressor().stream_reader(blob, BLOCK, read_across_frames=True, closefd=False)
         return io.BufferedReader(cast(io.RawIOBase, reader), BLOCK)

@@ -64,6 +64,10 @@ class Repository(ABC):
         """The blob's file, where it is on this machine."""
         return None
 
+    @abstractmethod
+    def check_push(self) -> None:
+        """Raise unless this user may write here. Nothing is stored."""
+
     def is_plain_http(self) -> bool:
         """Whether another program has to be told to reach this repository without TLS."""
         return False

@@ -37,8 +37,10 @@ def accepts(family, address):
 @contextmanager
 def serving(command, log, is_ready):
     """Run a server for the length of the block."""
+    # The registry would take REGISTRY_AUTH_FILE for a setting of its own.
+    env = {name: value for name, value in os.environ.items() if not name.startswith("REGISTRY")}
     with log.open("wb") as output:
-        process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
+        process = subprocess.Popen(command, env=env, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
     try:
         deadline = time.monotonic() + 120
         while not is_ready():

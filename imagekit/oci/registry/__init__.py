@@ -1,0 +1,1 @@
+"""The client of the OCI distribution specification."""
