@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from imagekit.report import terminal
-from imagekit.report.rows import Row, blockers, headline, identity, rows_of, tally, terms, urgent_first
+from imagekit.report.rows import Row, blockers, headline, identity, rows_of, spending, tally, terms, urgent_first
 from imagekit.report.summary import STEP_SUMMARY_LIMIT, summary
 from imagekit.report.text import count, hours, one_line
 
@@ -43,8 +43,7 @@ def _joined(*blocks: str) -> str:
 
 
 def _total(rows: Sequence[Row]) -> str:
-    spent = sum(row.gpu_hours for row in rows)
-    return tally(rows) + (f"; {hours(spent)} GPU hours" if spent else "")
+    return tally(rows) + (f"; {spending(rows)}" if any(row.gpu_hours for row in rows) else "")
 
 
 def _table(rows: Sequence[Row]) -> str:

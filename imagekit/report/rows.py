@@ -1,7 +1,7 @@
 """One cell's result, in the words that all formats share."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -29,7 +29,7 @@ class Row:
     change: str | None = None
     notes: tuple[str, ...] = ()
     attempts: tuple[Evidence, ...] = ()
-    """Default: the one that decides."""
+    """Those that could not start too, oldest first. Default: the one that decides."""
     baseline: Evidence | None = None
     flaky: bool = False
 
@@ -88,6 +88,21 @@ class Row:
         return self.evidence.gpu_hours if self.evidence else 0.0
 
     @property
+    def wasted_hours(self) -> float:
+        return sum(attempt.gpu_hours for attempt in self.attempts if attempt.wasted)
+
+    @property
+    def job(self) -> str:
+        """The job's name, with the sweep's values."""
+        return self.cell.job_name + "".join(self.id.partition("@")[1:])
+
+    @property
+    def brief(self) -> str:
+        """The few words that stand beside the status in a grid."""
+        words = [self.id.partition("@")[2], self.failure, *self.marks]
+        return ", ".join(filter(None, words if self.failure or self.marks else [*words, self.time]))
+
+    @property
     def time(self) -> str:
         return duration(self.evidence.seconds) if self.evidence else ""
 
@@ -104,7 +119,7 @@ def row_of(verdict: "CellVerdict") -> Row:
         waiver=verdict.waiver,
         change=verdict.change,
         notes=verdict.notes,
-        attempts=verdict.attempts,
+        attempts=tuple(sorted([*verdict.attempts, *verdict.spoiled], key=lambda evidence: evidence.attempt)),
         baseline=verdict.baseline,
         flaky=verdict.flaky,
     )
@@ -121,6 +136,11 @@ def urgent_first(rows: Iterable[Row]) -> list[Row]:
 def tally(rows: Iterable[Row]) -> str:
     counts = Counter(row.status for row in rows)
     return ", ".join(f"{counts[status]:,} {status}" for status in STATUSES if counts[status]) or "no cells"
+
+
+def spending(rows: Sequence[Row]) -> str:
+    wasted = sum(row.wasted_hours for row in rows)
+    return f"{hours(sum(row.gpu_hours for row in rows))} GPU hours" + (f" ({hours(wasted)} wasted)" if wasted else "")
 
 
 def headline(verdict: "Verdict") -> str:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from imagekit.report.markdown import Block, escape, fit, link, table, table_row
-from imagekit.report.rows import Row, blockers, headline, identity, rows_of, tally, terms, urgent_first
+from imagekit.report.rows import Row, blockers, headline, identity, rows_of, spending, tally, terms, urgent_first
 from imagekit.report.text import count, hours
 
 if TYPE_CHECKING:
@@ -19,13 +19,10 @@ _MOST_UNFOLDED = 40
 _LONGEST = 240
 
 
-def summary(
-    verdict: "Verdict", *, limit: int, components: Sequence[Block] = (), changes: Sequence[Block] = (), cost: str = ""
-) -> str:
+def summary(verdict: "Verdict", *, limit: int, components: Sequence[Block] = (), changes: Sequence[Block] = ()) -> str:
     """`components` stand before the cells and `changes` after them."""
     rows = rows_of(verdict)
-    cost = cost or f"{hours(sum(row.gpu_hours for row in rows))} GPU hours"
-    top = f"## {_SIGNS['pass' if verdict.open else 'fail']} {headline(verdict)}\n\n{tally(rows)}; {cost}."
+    top = f"## {_SIGNS['pass' if verdict.open else 'fail']} {headline(verdict)}\n\n{tally(rows)}; {spending(rows)}."
     main, folded = _cells(rows)
     waivers, remarks, images = _waivers(verdict), _remarks(verdict), _images(verdict)
     stops = Block("", [f"- **Blocked:** {escape(text, 500)}" for text in blockers(verdict.images)], "blocker")
@@ -57,8 +54,7 @@ def _cells(rows: list[Row]) -> tuple[Block, Block]:
 
 def _line(row: Row) -> str:
     cell = row.cell
-    job = cell.job_name + row.id[row.id.index("@") :] if cell.sweep else cell.job_name
-    names = [escape(cell.image), escape(cell.model_name or ""), escape(job, _LONGEST)]
+    names = [escape(cell.image), escape(cell.model_name or ""), escape(row.job, _LONGEST)]
     return table_row([*names, f"{_SIGNS[row.status]} {row.status.upper()}", _cause(row), hours(row.gpu_hours)])
 
 

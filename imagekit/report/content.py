@@ -1,0 +1,35 @@
+"""All that a report says, before it is given a format."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from imagekit.release.verdict import Verdict
+from imagekit.report.layers import Layers
+from imagekit.report.packages import Packages
+from imagekit.report.rows import Row, rows_of
+
+
+@dataclass(frozen=True)
+class Report:
+    name: str
+    """The project's."""
+    results: Path
+    verdict: Verdict
+    packages: Mapping[str, Packages]
+    layers: Mapping[str, Layers]
+
+    @cached_property
+    def rows(self) -> list[Row]:
+        return rows_of(self.verdict)
+
+    def to_json(self) -> dict[str, Any]:
+        """The gate's document, with each image's packages and layers."""
+        document = self.verdict.to_json()
+        for name, image in document["images"].items():
+            image["components"] = [asdict(version) for version in self.packages[name].components]
+            image["changes"] = [asdict(version) for version in self.packages[name].changes]
+            image["layers"] = [asdict(layer) for layer in self.layers[name].items]
+        return document

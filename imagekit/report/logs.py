@@ -1,0 +1,46 @@
+"""The few lines of a job's log that explain its failure."""
+
+import os
+from pathlib import Path
+
+from imagekit.files import MIB
+from imagekit.report.text import printable
+from imagekit.validate.failures.classify import without_secrets
+
+_TAIL = MIB // 4
+_BEFORE, _AFTER = 8, 3
+_WIDEST = 400
+
+
+def telling_lines(results: Path, log: str | None, cause: str | None) -> list[tuple[str, bool]]:
+    """The cause among its neighbours, or else before the log's end. Each line comes with whether it is the cause."""
+    lines = _tail(results, log)
+    wanted = (cause or "").strip("…").partition("***")[0].strip()[:200]
+    found = next((n for n in reversed(range(len(lines))) if wanted and wanted in lines[n]), None)
+    if found is None:
+        end = [(_shown(line), False) for line in lines[-_BEFORE:]]
+        return [(_shown(cause), True), *([("…", False), *end] if end else [])] if cause else end
+    around = range(max(found - _BEFORE, 0), min(found + _AFTER + 1, len(lines)))
+    return [
+        (_shown(cause if n == found and cause and len(lines[n]) > _WIDEST else lines[n]), n == found) for n in around
+    ]
+
+
+def _tail(results: Path, log: str | None) -> list[str]:
+    """Evidence may come from another machine, so a log outside results/ is not opened."""
+    try:
+        path = (results / (log or "")).resolve()
+        if not path.is_relative_to(results.resolve()) or not path.is_file():
+            return []
+        with path.open("rb") as stream:
+            start = stream.seek(max(stream.seek(0, os.SEEK_END) - _TAIL, 0))
+            text = stream.read(_TAIL).decode(errors="replace")
+    except (OSError, ValueError):
+        return []
+    redrawn = (line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n")[1 if start else 0 :])
+    return [line for line in (printable(line).rstrip() for line in redrawn) if line]
+
+
+def _shown(line: str) -> str:
+    safe = without_secrets(printable(line))
+    return safe if len(safe) <= _WIDEST else safe[: _WIDEST - 1] + "…"
