@@ -3,21 +3,17 @@
 import re
 from urllib.parse import parse_qs, unquote
 
+from imagekit.packages.addresses import redact
 from imagekit.packages.sets.model import Entry, parse_version
 
 _VCS = re.compile(r"(?:git|hg|svn|bzr)\+|git://")
-_CREDENTIALS = re.compile(r"(?<=://)[^/\s]*@")
 _WHEEL = re.compile(r"([^-]+)-([^-]+)(?:-[^-]+){3,4}\.whl")
 _SDIST = re.compile(r"(.+?)-(\d[^-]*)\.(?:tar\.(?:gz|bz2|xz)|tgz|zip)")
 
 
-def without_credentials(text: str) -> str:
-    return _CREDENTIALS.sub("", text)
-
-
 def entry_at(address: str, name: str | None = None, version: str | None = None) -> Entry | None:
     """None if neither the caller nor the address names the package."""
-    location, _, fragment = without_credentials(address).partition("#")
+    location, _, fragment = redact(address).partition("#")
     location = location.partition("?")[0]
     options = {key: values[0] for key, values in parse_qs(fragment).items()}
     name = name or options.get("egg", "").partition("[")[0]
@@ -36,10 +32,6 @@ def _split_revision(location: str) -> tuple[str, str | None]:
     """In `git+git@host:team/repo@main`, only the `@` in the path starts a revision."""
     found = re.fullmatch(r"((?:[\w+]+://[^/]*/|[^/:]+:)[^@]*)@(.+)", location)
     return (found[1], found[2]) if found else (location, None)
-
-
-def is_local(source: str) -> bool:
-    return source.startswith("file:") or "://" not in source
 
 
 def same_revision(one: str, other: str) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from packaging.utils import canonicalize_name
 
 from imagekit.errors import BadInput
-from imagekit.packages.sets.addresses import without_credentials
+from imagekit.packages.addresses import redact
 from imagekit.packages.sets.lines import read_conda, read_requirement, read_row, tidy
 from imagekit.packages.sets.model import Entry, PackageSet, Unread
 
@@ -27,6 +27,7 @@ _CHATTER = re.compile(
 )
 _TABLE_HEAD = re.compile(r"(?:# *)?(?:Package|Name)\s+Version\b|-{3,}[\s─-]*$|─{3}")
 _EDITABLE_NOTE = re.compile(r"#+ Editable .*\((\S+?)===?(\S+)\)")
+_UNHASHED = re.compile(r"# (?:inherited|unhashed): (\S+?)==(\S+)$")
 _COMPILED_FOR = re.compile(r"#.*(?:pip-compile with [Pp]ython |--python-version[ =])(\d+\.\d+)")
 _COMMENT = re.compile(r"(?:^|\s)#")
 
@@ -67,7 +68,7 @@ class _Listing:
                 understood, line = False, f"{line} ({error.message})"
             if not understood:
                 where = f"{self._path or self._found.label}:{number}"
-                self._found.unread.append(Unread(where, without_credentials(line)[:300]))
+                self._found.unread.append(Unread(where, redact(line)[:300]))
 
     def _read_line(self, line: str) -> bool:
         if len(line) > LONGEST_LINE:
@@ -93,7 +94,7 @@ class _Listing:
             self._found.format, self._found.has_sources = "conda export", False
         in_table = self._found.format.endswith(" list")
         entry = (read_row(body) if in_table else None) or read_requirement(body, described)
-        if entry is None and re.fullmatch(r"\S+\s+\(?\d\S*", body):
+        if entry is None and re.fullmatch(r"\S+\s+\(?\d+\.\S*", body):
             entry = read_row(body)
         if entry:
             self._latest = self._found.add(entry)
@@ -102,6 +103,8 @@ class _Listing:
     def _read_comment(self, comment: str) -> None:
         if editable := _EDITABLE_NOTE.match(comment):
             self._described = Entry(editable[1], editable[2])
+        elif kept := _UNHASHED.match(comment):
+            self._latest = self._found.add(Entry(kept[1], kept[2], from_base=True))
         elif compiled := _COMPILED_FOR.match(comment):
             self._found.python = compiled[1]
         elif self._latest and (via := re.match(r"# via\b(.*)" + (r"|#  +(.*)" if self._in_via else ""), comment)):

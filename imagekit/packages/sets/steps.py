@@ -6,7 +6,8 @@ from typing import Literal, NamedTuple
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from imagekit.packages.sets.addresses import is_local, same_revision
+from imagekit.packages.addresses import is_remote
+from imagekit.packages.sets.addresses import same_revision
 from imagekit.packages.sets.model import Entry, PackageSet, parse_version, version_order
 
 Kind = Literal["added", "removed", "major", "minor", "patch", "downgrade", "local", "source", "other"]
@@ -83,7 +84,7 @@ def _origin_step(old: Entry, new: Entry, before: PackageSet, after: PackageSet) 
     if old.sha256 and new.sha256 and (before.python, before.platform) == (after.python, after.platform):
         return None if old.sha256 == new.sha256 else Step("source", "same version, another file")
     if old.source and new.source:
-        if _same_source(old, new) or (not alike and is_local(old.source) and is_local(new.source)):
+        if _same_source(old, new) or not (alike or is_remote(old.source) or is_remote(new.source)):
             return None
     elif not (old.source or new.source):
         return None

@@ -112,10 +112,8 @@ def _chunks(log: Path) -> Iterator[bytes]:
     """UTF-8, also from standard input (`-`), a gzip file or UTF-16."""
     try:
         with ExitStack() as stack:
-            stream: io.BufferedIOBase = stack.enter_context(
-                open(sys.stdin.fileno(), "rb", closefd=False) if str(log) == "-" else log.open("rb")
-            )
-            assert isinstance(stream, io.BufferedReader)
+            source = sys.stdin.fileno() if str(log) == "-" else log
+            stream: io.BufferedReader | gzip.GzipFile = stack.enter_context(open(source, "rb", closefd=source is log))
             if stream.peek(2).startswith(b"\x1f\x8b"):
                 stream = gzip.GzipFile(fileobj=stream)
             encoding = _wide_encoding(stream.peek(200)[:200])

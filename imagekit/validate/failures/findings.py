@@ -12,7 +12,8 @@ _EXCEPTION = re.compile(
 )
 _PROCESS = re.compile(r"\[(?:rank|default) ?\d+\]|\bpid=\d+|^ *\d+: ")
 _LEVEL = re.compile(
-    r"(?P<error>\b(?:ERROR|CRITICAL|FATAL|NCCL WARN)\b|\[(?:error\]|E\d* )|\b[EF]\d{4} |\berror:|level\W+(?:error|fatal))"
+    r"(?P<error>\b(?:ERROR|CRITICAL|FATAL|NCCL WARN)\b|\[(?:error\]|E\d* )|\b[EF]\d{4} "
+    r"|\berror:|level\W+(?:error|fatal))"
     r"|(?P<mild>\b(?:WARN(?:ING)?|INFO|DEBUG|NOTICE)\b|Warning:|\b(?:warning|note|[Hh]int|Note|Tip|TIP):"
     r"|\[(?:warn(?:ing)?\]|info\]|[WI]\d* )|\b[WI]\d{4} |: [WI] |level\W+(?:warn|info|debug))"
 )

@@ -1,0 +1,71 @@
+"""Telling a package set's format from its content, whatever the file is called."""
+
+import json
+import re
+import tomllib
+from contextlib import suppress
+
+from imagekit.errors import BadInput
+from imagekit.packages.lock_format import Damaged, parse_with_checksum
+from imagekit.packages.sets.documents import read_conda_environment, read_json_list, read_toml_lock
+from imagekit.packages.sets.listings import Opener, read_listing
+from imagekit.packages.sets.locks import set_of_lock
+from imagekit.packages.sets.model import PackageSet
+
+FORMATS = (
+    "Give an imagekit lock, a requirements file, the output of `pip freeze` or `pip list`, "
+    "uv.lock, pylock.toml, poetry.lock or a conda export."
+)
+_TOML = re.compile(r"""^[ \t]*(?:\[\[?[\w."-]+\]\]?[ \t]*$|(?:lock-version|requires-python) *= *["'])""", re.MULTILINE)
+_JSON = re.compile(r"\A\s*\{|^\[\s*(?:\{|\]\s*$)", re.MULTILINE)
+_CONDA_ENVIRONMENT = re.compile(r"^dependencies *:", re.MULTILINE)
+
+
+def read_set(text: str, label: str, opener: Opener | None = None) -> PackageSet:
+    """Lines that cannot be read are listed in the result. A file with no other lines is an error."""
+    found = _read_document(text, label) or read_listing(text, label, opener)
+    if found.unread and not found.entries:
+        where, line = found.unread[0]
+        raise BadInput(f"{label} names no package. Cannot read {where}: {line[:200]!r}", FORMATS)
+    return found
+
+
+def _read_document(text: str, label: str) -> PackageSet | None:
+    with suppress(Damaged):  # An edited lock is still a requirements file.
+        return set_of_lock(parse_with_checksum(text, label)[0], label)
+    if _TOML.search(text):
+        kind, read = "TOML", _read_toml
+    elif _JSON.search(text):
+        kind, read = "JSON", _read_json
+    elif _CONDA_ENVIRONMENT.search(text):
+        kind, read = "YAML", _read_yaml
+    else:
+        return None
+    try:
+        found = read(text, label)
+    except (ValueError, TypeError, RecursionError) as error:
+        raise BadInput(f"{label} cannot be read as {kind}: {str(error)[:300]}", FORMATS) from error
+    if found is None:
+        raise BadInput(f"{label} is {kind}, but no list of packages that imagekit knows.", FORMATS)
+    return found
+
+
+def _read_toml(text: str, label: str) -> PackageSet | None:
+    return read_toml_lock(tomllib.loads(text), label)
+
+
+def _read_json(text: str, label: str) -> PackageSet | None:
+    """pip may have printed its warnings before and after the document."""
+    start = _JSON.search(text)
+    document, _ = json.JSONDecoder().raw_decode(text[start.start() if start else 0 :].lstrip())
+    return read_json_list(document, label)
+
+
+def _read_yaml(text: str, label: str) -> PackageSet | None:
+    from ruamel.yaml import YAML, YAMLError
+
+    try:
+        document = YAML(typ="base").load(text)
+    except YAMLError as error:
+        raise ValueError(" ".join(str(error).split())) from error
+    return read_conda_environment(document, label)

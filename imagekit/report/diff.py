@@ -1,0 +1,87 @@
+"""A comparison of two package sets or images, for a terminal and for a pull request."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from imagekit.packages.sets.compare import Change, Comparison
+from imagekit.packages.sets.images import Difference, ImageChanges
+from imagekit.packages.sets.model import PackageSet
+from imagekit.report import markdown, terminal
+from imagekit.report.text import count, one_line, size
+
+_ABSENT = "-"
+_MOST_REQUIREMENTS = 4
+
+
+class _Table(NamedTuple):
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+
+def diff_text(packages: Comparison, images: ImageChanges | None = None) -> str:
+    tables = [terminal.table(*table) for table in _tables(packages, images)]
+    return "\n\n".join(["\n".join(map(one_line, _sides(packages))), *tables, "\n".join(_summary(packages, images))])
+
+
+def diff_markdown(packages: Comparison, images: ImageChanges | None = None) -> str:
+    sides = "\n".join(f"- {markdown.escape(line)}" for line in _sides(packages))
+    tables = [
+        markdown.table(header, ([markdown.escape(cell) for cell in row] for row in rows))
+        for header, rows in _tables(packages, images)
+    ]
+    return "\n\n".join([sides, " ".join(_summary(packages, images)), *tables])
+
+
+def _sides(packages: Comparison) -> list[str]:
+    def describe(side: PackageSet) -> str:
+        return f"{side.label} ({side.format}, {count(len(side.entries), 'package')})"
+
+    return [f"A: {describe(packages.before)}", f"B: {describe(packages.after)}"]
+
+
+def _tables(packages: Comparison, images: ImageChanges | None) -> list[_Table]:
+    components = [[row.label, *_pair(row.before, row.after), row.kind or ""] for row in packages.components]
+    tables = [
+        _Table(["Component", "A", "B", "Change"], components),
+        _Table(["Package", "A", "B", "Change", "Pulled in by", "Note"], [*map(_package_row, packages.changes)]),
+        _differences("Debian package", images.debian if images else []),
+        _differences("Variable", images.env if images else []),
+        _Table(["Not read", "Line"], packages.unread),
+    ]
+    return [_without_empty_columns(table) for table in tables if table.rows]
+
+
+def _without_empty_columns(table: _Table) -> _Table:
+    kept = [column for column in range(len(table.header)) if any(row[column] for row in table.rows)]
+    return _Table([table.header[column] for column in kept], [[row[column] for column in kept] for row in table.rows])
+
+
+def _package_row(change: Change) -> list[str]:
+    via = ["(direct)"] if change.via == (change.name,) else list(change.via)
+    if len(via) > _MOST_REQUIREMENTS:
+        via[_MOST_REQUIREMENTS - 1 :] = [f"and {len(via) - _MOST_REQUIREMENTS + 1} more"]
+    return [change.name, *_pair(change.before, change.after), change.kind, ", ".join(via), change.note]
+
+
+def _differences(title: str, rows: list[Difference]) -> _Table:
+    return _Table([title, "A", "B"], [[name, *_pair(old, new)] for name, old, new in rows])
+
+
+def _pair(before: str | None, after: str | None) -> list[str]:
+    return [_ABSENT if value is None else value or '""' for value in (before, after)]
+
+
+def _summary(packages: Comparison, images: ImageChanges | None) -> list[str]:
+    counts = {"changed": packages.changed, "added": packages.added, "removed": packages.removed}
+    changes = (
+        ", ".join(f"{len(found)} {word}" for word, found in counts.items()) if packages.changes else "none differs"
+    )
+    lines = [f"Packages: {changes}, {packages.unchanged} the same."]
+    if packages.unread:
+        lines.append(f"{count(len(packages.unread), 'line')} could not be read.")
+    if images:
+        lines.append(
+            f"Size: {size(images.before.size)} → {size(images.after.size)}. "
+            f"A host that has A pulls {size(images.bytes_to_pull)}, of which {size(images.new_bytes)} is new."
+        )
+    return lines
