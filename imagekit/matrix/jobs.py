@@ -29,18 +29,10 @@ from imagekit.matrix.values import (
 Kind = Literal["sft", "dpo", "orpo", "inference", "serve"]
 Framework = Literal["unsloth", "trl", "transformers", "vllm"]
 FAILURE_CLASSES = {
-    *("gpu-oom", "host-oom", "gpu-unavailable", "driver-mismatch", "abi-mismatch", "api-mismatch", "unsupported-model"),
-    *(
-        "toolchain-missing",
-        "model-access",
-        "network",
-        "disk-full",
-        "shared-memory",
-        "timeout",
-        "check-failed",
-        "unknown",
-    ),
-}
+    "gpu-oom", "host-oom", "gpu-unavailable", "driver-mismatch", "abi-mismatch", "api-mismatch", "unsupported-model",
+    "toolchain-missing", "model-access", "network", "disk-full", "shared-memory", "timeout", "check-failed",
+    "environment-changed", "preempted", "interrupted", "unknown",
+}  # fmt: skip
 
 
 def _argv(value: Any) -> Any:

@@ -17,7 +17,7 @@ def comment(report: Report) -> str:
 
 
 def _components(name: str, packages: Packages) -> Block:
-    head = f"**{escape(name)}**: {escape(packages.summary, 300)}\n\n"
+    head = f"### {escape(name)}\n\n{escape(packages.summary[:1].upper() + packages.summary[1:], 300)}.\n\n"
     lines = [table_row(_versions(version)) for version in packages.components]
     return Block(head + table(["Component", "BASE", "CANDIDATE", "Change"], []), lines, "component")
 

@@ -36,7 +36,7 @@ def packages_of(candidate: PackageSet | None, baseline: PackageSet | None) -> Pa
     counts = {"changed": result.changed, "added": result.added, "removed": result.removed}
     moved = "".join(f"{len(changes):,} {word}, " for word, changes in counts.items() if changes)
     return Packages(
-        f"{moved}{count(result.unchanged, 'package')} the same as in {baseline.label}",
+        f"packages since {baseline.label}: {moved}{result.unchanged:,} unchanged",
         tuple(Version(row.label, row.before, row.after, row.kind or "") for row in result.components),
         tuple(
             Version(

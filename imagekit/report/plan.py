@@ -122,7 +122,8 @@ def _totals(plan: Plan) -> Iterator[str]:
     if not (locks or builds or runs or any(image.check.needed for image in plan.images.values())):
         yield "Nothing to lock, build or run."
         return
-    yield f"Would lock {count(locks, 'image')}, build {builds} and run {len(runs):,} of {count(len(plan.cells), 'cell')}."
+    cells = f"{len(runs):,} of {count(len(plan.cells), 'cell')}"
+    yield f"Would lock {count(locks, 'image')}, build {builds} and run {cells}."
     if plan.gpu_hours:
         yield f"GPU hours: {hours(plan.gpu_hours)}, on up to {count(max(cell.gpus for cell in runs), 'GPU')} a cell."
     if not plan.within_budget:

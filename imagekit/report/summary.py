@@ -47,7 +47,7 @@ def _cells(rows: list[Row]) -> tuple[Block, Block]:
     head = table(_HEADER, [])
     fold = f"<details><summary>{count(len(routine), 'passing cell')}</summary>\n\n{head}"
     return (
-        Block(head, [_line(row) for row in shown], "cell"),
+        Block(f"### Results\n\n{head}", [_line(row) for row in shown], "cell"),
         Block(fold, [_line(row) for row in routine], "passing cell", "</details>"),
     )
 

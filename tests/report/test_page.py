@@ -74,7 +74,7 @@ def test_curves_packages_logs_and_layers(browser, mixed):
     assert len(find(browser, "#curves path.broken")) == 1
     assert "TRL 0.23.1 0.24.0 minor" in texts(browser, "#packages tr")
     assert {OOM, "Connection reset"} <= set(texts(browser, "#failures mark"))
-    assert texts(browser, "#layers li")[0] == "torch also in serve 900 MB"
+    assert texts(browser, "#layers li")[0] == "torch · also in serve 900 MB"
     assert find(browser, "#waivers a")[0].get_attribute("href") == "https://example.invalid/issues/7"
 
 
