@@ -1,3 +1,4 @@
+import json
 import shlex
 import subprocess
 import tarfile
@@ -10,6 +11,7 @@ from imagekit.errors import BadInput, ImagekitError, Refused
 from imagekit.oci.layer import open_layer
 from imagekit.oci.store import open_store
 from tests.support.oci import make_image
+from tests.support.secure_registry import PASSWORD, USER, make_certificate, password_registry
 
 
 def unique():
@@ -89,3 +91,18 @@ def test_a_failed_build_shows_why(engine, debian, repository, tmp_path, step, er
     (tmp_path / "Dockerfile").write_text(f"ARG BASE\nFROM $BASE\n{step}\n")
     with pytest.raises(error, match=words):
         engine.build(tmp_path / "Dockerfile", tmp_path, repository, base=debian)
+
+
+def test_an_image_loads_from_a_registry_with_a_login_and_only_new_layers_are_fetched(engine, tmp_path, monkeypatch):
+    certificate = make_certificate(tmp_path)
+    monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+    monkeypatch.setenv("REGISTRY_AUTH_FILE", str(tmp_path / "auth.json"))
+    with password_registry(tmp_path, certificate) as host:
+        (tmp_path / "auth.json").write_text(json.dumps({"auths": {host: {"username": USER, "password": PASSWORD}}}))
+        remote, slow = open_store(host, tmp_path).repository("app"), unique()
+        first, second = (make_image(remote, {"slow": slow}, {"fast": unique()}) for _ in range(2))
+        for image in (first, second):
+            inspect = [engine.name, "image", "inspect", "--format={{json .RootFS.Layers}}", engine.load(image)]
+            assert json.loads(subprocess.check_output(inspect)) == image.diff_ids
+    log = (tmp_path / "log").read_text()
+    assert [log.count(f"GET /v2/app/blobs/{layer.digest}") for layer in second.layers] == [1, 1]

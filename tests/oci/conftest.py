@@ -7,6 +7,7 @@ import pytest
 from imagekit.oci.registry import retry
 from imagekit.oci.registry.repository import shared_client
 from imagekit.oci.store import open_store
+from tests.support.mock_registry import mock_registry
 
 
 @pytest.fixture(autouse=True)
@@ -41,3 +42,15 @@ def store(request, tmp_path):
 @pytest.fixture
 def folder(tmp_path):
     return open_store("oci:local", tmp_path).repository("app")
+
+
+@pytest.fixture
+def mock():
+    with mock_registry() as server:
+        yield server
+
+
+@pytest.fixture
+def mocked(mock, tmp_path):
+    """The repository `app` in the mock."""
+    return open_store(mock.address, tmp_path).repository("app")
