@@ -13,7 +13,7 @@ from imagekit.packages.addresses import as_url, is_remote, local_path, redact, s
 from imagekit.packages.foreign import foreign_links, wanted_with_foreign
 from imagekit.packages.listing import Link, list_links
 from imagekit.packages.lock import Pin
-from imagekit.packages.places import bundled_pip, places_of
+from imagekit.packages.places import bundled_pip, index_login, places_of
 from imagekit.packages.stamps import remember, sha256_of
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ class Fetcher:
     """Fetches one image's files. Safe to share between threads."""
 
     def __init__(self, matrix: Matrix, name: str) -> None:
-        self._matrix, self._name = matrix, name
+        self.matrix, self.name = matrix, name
         wanted = wanted_with_foreign(matrix, name)
         self.places = places_of(matrix, name, wanted)
         self._typed = [
@@ -73,8 +73,18 @@ class Fetcher:
 
     def as_typed(self, location: str) -> str:
         """A lock's address with the credentials that the matrix gives it."""
-        url = as_url(location, self._matrix.root)
+        url = as_url(location, self.matrix.root)
         return next((typed for typed in self._typed if same_place(typed, url)), url)
+
+    def is_private(self, pin: Pin) -> bool:
+        """Whether the pin's file lies in a local folder, or behind credentials that the matrix gives."""
+        if pin.source:
+            return not is_remote(pin.source.location) or self.as_typed(pin.source.location) != pin.source.location
+        for index in [*self.places.own_indexes, *self.places.file_indexes]:
+            if pin.index and same_place(index.url, as_url(pin.index, self.matrix.root)):
+                return not is_remote(index.url) or index_login(index) is not None
+        folders = [url for url in self.places.find_links if not is_remote(url)]
+        return any(link.filename == pin.filename for url in folders for link in self._listing(url))
 
     def _search(self, pin: Pin, advance: Advance | None) -> Path:
         faults: list[ImagekitError] = []
@@ -119,7 +129,7 @@ class Fetcher:
             yield from (link for link in links if link.filename == pin.filename)
         if pin.source:
             yield Link(self.as_typed(pin.source.location))
-        yield from (link for link in foreign_links(self._matrix, self._name) if link.sha256 == pin.sha256)
+        yield from (link for link in foreign_links(self.matrix, self.name) if link.sha256 == pin.sha256)
 
     def _pages(self, pin: Pin) -> Iterator[str]:
         yield from sorted(self.places.find_links, key=is_remote)
@@ -130,7 +140,7 @@ class Fetcher:
         indexes = [index for index in self.places.indexes() if pin.name in index.packages or not index.packages]
         urls = [index.url for index in indexes if index.packages] or [index.url for index in indexes]
         if pin.index:
-            urls.insert(0, as_url(pin.index, self._matrix.root))
+            urls.insert(0, as_url(pin.index, self.matrix.root))
         for url in sorted(dict.fromkeys(redact(url).rstrip("/") for url in urls), key=is_remote):
             yield f"{url}/{pin.name}/"
 

@@ -52,7 +52,7 @@ def format_lock(lock: Lock) -> str:
 
 def checksum(lock: Lock) -> str:
     """A hash of all that a build acts on."""
-    pins = {name: asdict(pin) | {"via": None} for name, pin in lock.pins.items()}
+    pins = {name: asdict(pin) for name, pin in lock.pins.items()}
     return hash_json([lock.inputs, lock.python, lock.platform, lock.glibc, lock.base_digest, pins, {**lock.inherited}])
 
 

@@ -4,18 +4,22 @@ import json
 import os
 import re
 import sys
+import tempfile
 import tomllib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from html import escape
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from packaging.utils import canonicalize_name
 
-from imagekit.packages.addresses import USERINFO, redact
-from imagekit.packages.entries import Entry
+from imagekit.packages.addresses import USERINFO, is_remote, local_path, redact
+from imagekit.packages.entries import Entry, name_and_version
+from imagekit.packages.listing import list_links
 from imagekit.packages.lock import Target
 from imagekit.packages.places import Places, index_login
+from imagekit.packages.stamps import sha256_of
 from imagekit.packages.tags import marker_environment, uv_platform
 from imagekit.packages.uv import run_uv
 
@@ -60,10 +64,8 @@ class Solver:
     def __init__(self, problem: Problem, folder: Path) -> None:
         self._problem, self._folder = problem, folder
         self._env = _network_environment(problem.places)
-        links = [*problem.places.find_links, *(path.as_uri() for path in problem.folders)]
-        self._write(
-            "requirements.in", [*(f"--find-links {url}" for url in links), *map(Entry.line, problem.requirements)]
-        )
+        self._links = [*problem.places.find_links, *(path.as_uri() for path in problem.folders)]
+        self._write("requirements.in", map(Entry.line, problem.requirements))
         self._write("background.in", problem.background)
         self._write("overrides.in", map(Entry.line, problem.overrides))
         self._write("pyproject.toml", self._pyproject())
@@ -71,6 +73,7 @@ class Solver:
     def solve(self, preferred: Mapping[str, str], held: Iterable[str] = ()) -> dict[str, Choice]:
         """Each package that is needed. `preferred` versions are tried first; `held` lines are constraints."""
         self._write("solution.txt", (f"{name}=={version}" for name, version in preferred.items()))
+        self._write("links.in", (f"--find-links {url}" for url in self._links))
         output = self._compile(
             held, "--output-file=solution.txt", "--emit-index-annotation", "--annotation-style=split"
         )
@@ -79,24 +82,31 @@ class Solver:
     def files(self, choices: Mapping[str, Choice]) -> dict[str, dict[str, Any]]:
         """The pylock.toml entry of each package of a solution."""
         held = [f"{name}==={choice.version}" for name, choice in choices.items() if choice.version]
+        links = [url if is_remote(url) else self._page_with_hashes(url, choices) for url in self._links]
+        self._write("links.in", (f"--find-links {url}" for url in links))
         packages = tomllib.loads(self._compile(held, "--format=pylock.toml")).get("packages", [])
         return {package["name"]: package for package in packages}
 
     def version_of_tree(self, path: Path) -> str:
         """The version of a project that computes it: the one in the name of its source archive."""
-        links = [f"--find-links={redact(url)}" for url in self._problem.places.find_links]
-        indexes = [f"--index=i{n}={redact(i.url)}" for n, i in enumerate(self._problem.places.indexes())]
-        arguments = ["build", "--sdist", "--no-config", "--no-sources", "--index-strategy=unsafe-best-match"]
-        output = self._folder / f"sdist-{len(list(self._folder.iterdir()))}"
-        default = f"--default-index={self._no_index()}"
-        run_uv([*arguments, *links, *indexes, default, f"--out-dir={output}", str(path)], self._folder, self._env)
+        output = Path(tempfile.mkdtemp(dir=self._folder))
+        self.build(path, "sdist", output, {})
         return next(output.glob("*.tar.gz")).name.removesuffix(".tar.gz").rpartition("-")[2]
+
+    def build(self, path: Path, kind: Literal["sdist", "wheel"], output: Path, env: Mapping[str, str]) -> None:
+        """Build a project on the host, with tools from the problem's places."""
+        self._write("uv.toml", self._indexes("index"))
+        arguments = [
+            *("build", f"--{kind}", "--config-file=uv.toml", "--no-sources", "--index-strategy=unsafe-best-match"),
+            *(f"--find-links={redact(url)}" for url in self._problem.places.find_links),
+        ]
+        run_uv([*arguments, f"--out-dir={output}", str(path)], self._folder, {**self._env, **env})
 
     def _compile(self, held: Iterable[str], *flags: str) -> str:
         problem = self._problem
         self._write("constraints.in", [*map(Entry.line, problem.constraints), *held])
         arguments = [
-            *("pip", "compile", "requirements.in", "background.in", "pyproject.toml", "--no-header"),
+            *("pip", "compile", "requirements.in", "background.in", "links.in", "pyproject.toml", "--no-header"),
             *("--constraints=constraints.in", "--overrides=overrides.in", "--config-file=uv.toml"),
             f"--python={sys.executable}",
             f"--python-version={marker_environment(problem.target)['python_full_version']}",
@@ -105,6 +115,19 @@ class Solver:
         ]
         self._write("uv.toml", [*self._indexes("index"), *self._metadata()])
         return run_uv([*arguments, *problem.flags, *flags], self._folder, self._env)
+
+    def _page_with_hashes(self, url: str, choices: Mapping[str, Choice]) -> str:
+        """A folder's chosen files as a page of links. To hash a wheel itself, uv would unpack it on every run."""
+        anchors = []
+        for link in list_links(url, lambda page: ("", page)):
+            name, version = name_and_version(link.filename) or ("", "")
+            if name in choices and str(version) == choices[name].version:
+                digest = link.sha256 if is_remote(link.url) else sha256_of(local_path(link.url, self._folder))
+                fragment = f"#sha256={digest}" if digest else ""
+                anchors.append(f'<a href="{escape(link.url)}{fragment}"></a>')
+        page = f"links-{self._links.index(url)}.html"
+        self._write(page, anchors)
+        return (self._folder / page).as_uri()
 
     def _write(self, name: str, lines: Iterable[str]) -> None:
         text = "".join(f"{line}\n" for line in lines)
