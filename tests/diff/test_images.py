@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from imagekit.packages.sets.images import ImageChanges, ImageFacts
+from imagekit.workflows.diff import diff
 from tests.support.project import Project
 
 
@@ -45,12 +46,12 @@ def test_a_candidate_is_what_its_lock_says(built):
     assert project.run("diff", "1.0.txt", "2.0.txt", "--json").json["details"]["helper"]["via"] == ["demo"]
 
 
-def test_a_fresh_machine_needs_no_matrix_engine_or_layer(built, tmp_path):
-    project, old, new = built
-    elsewhere = Project(tmp_path / "elsewhere", project.base)
-    result = elsewhere.run("diff", old["ref"], new["ref"], "--json", env={"PATH": ""})
-    assert sorted(result.json["changed"]) == ["demo", "helper"]
-    assert not (elsewhere.cache / "locks").exists() or sum(1 for _ in (elsewhere.cache / "indexes").iterdir())
+def test_a_fresh_machine_needs_no_matrix_engine_or_layer(built, monkeypatch):
+    _, old, new = built
+    monkeypatch.setenv("PATH", "")
+    monkeypatch.setattr("imagekit.build.layers.open_layer", lambda *_: pytest.fail("a layer was read"))
+    result = diff(old["ref"], new["ref"], lambda: None)
+    assert [change.name for change in result.packages.changes] == ["demo", "helper"]
 
 
 def test_an_image_that_imagekit_did_not_build(built):

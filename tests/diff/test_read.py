@@ -55,8 +55,10 @@ FORMS = {
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_each_form_gives_the_same_packages(form):
-    found = read_set(FORMS[form], "file")
+@pytest.mark.parametrize("pasted", [False, True])
+def test_each_form_gives_the_same_packages(form, pasted):
+    text = f"```text\n{FORMS[form]}```\n".replace(" ", "\xa0") if pasted else FORMS[form]
+    found = read_set(text, "file")
     assert (found.versions, found.unread) == (BOTH, [])
 
 
@@ -67,9 +69,9 @@ def test_each_form_gives_the_same_packages(form):
         ("distro-info===1.1build1", Entry("distro-info", "1.1build1")),
         ("demo>=1,<2", Entry("demo", range="<2,>=1")),
         ("demo==1.*", Entry("demo", range="==1.*")),
-        ("demo @ file:///build/my demo", Entry("demo", source="file:///build/my demo")),
+        ("demo @ file:///build/my demo ; os_name == 'a'", Entry("demo", source="file:///build/my demo")),
         (
-            "demo @ https://me:secret@example.invalid/demo-1.0%2Bcu128-py3-none-any.whl?token=x#sha256=aa ; os_name=='a'",
+            "demo @ https://me:secret@example.invalid/demo-1.0%2Bcu128-py3-none-any.whl?token=x#sha256=aa",
             Entry("demo", "1.0+cu128", source="https://example.invalid/demo-1.0%2Bcu128-py3-none-any.whl"),
         ),
         ("./wheels/demo-2.0.tar.gz", Entry("demo", "2.0", source="./wheels/demo-2.0.tar.gz")),

@@ -1,13 +1,16 @@
 """Package sets in TOML, JSON and YAML: uv.lock, pylock.toml, poetry.lock, pip's and conda's own exports."""
 
+import re
+import reprlib
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
 from packaging.utils import canonicalize_name
 
+from imagekit.packages.addresses import redact
 from imagekit.packages.sets.addresses import entry_at
-from imagekit.packages.sets.lines import read_conda, read_requirement, read_row
+from imagekit.packages.sets.lines import NAME, read_conda, read_requirement, read_row
 from imagekit.packages.sets.model import Entry, PackageSet, Unread
 
 Table = Mapping[str, Any]
@@ -43,7 +46,7 @@ def read_conda_environment(document: Table, label: str) -> PackageSet:
             if entry := read_conda(line) or read_requirement(line) or read_row(line):
                 found.add(entry)
             elif not line.startswith(("--", "-i", "-f")):
-                found.unread.append(Unread(f"{label}: dependencies", str(spec)[:300]))
+                found.unread.append(Unread(f"{label}: dependencies", redact(line)[:300] or reprlib.repr(spec)))
     return found
 
 
@@ -51,15 +54,17 @@ def _read_tables(found: PackageSet, tables: Iterable[Table], add: Callable[[Pack
     for number, table in enumerate(tables, 1):
         try:
             add(found, table)
-        except (KeyError, TypeError, AttributeError):
-            found.unread.append(Unread(f"{found.label}: package {number}", str(table)[:300]))
+        except (KeyError, TypeError, AttributeError, ValueError):
+            found.unread.append(Unread(f"{found.label}: package {number}", redact(str(table))[:300]))
     if found.needed_by and not found.direct:
         found.direct = set(found.entries) - set(found.needed_by)
     return found
 
 
 def _entry(table: Table, address: str | None = None, revision: str | None = None) -> Entry:
-    name, version = table["name"].strip(), table.get("version")
+    name, version = table["name"], table.get("version")
+    if not re.fullmatch(NAME, name, re.ASCII):
+        raise ValueError(name)
     entry = Entry(name, None if version is None else str(version))
     if address and (located := entry_at(address, name, entry.version)):
         return replace(located, revision=revision or located.revision)

@@ -7,23 +7,17 @@ from packaging.requirements import InvalidRequirement, Requirement
 from imagekit.packages.sets.addresses import entry_at
 from imagekit.packages.sets.model import Entry
 
-_NAME = r"[A-Za-z0-9_][\w.+-]*"
+NAME = r"[A-Za-z0-9_][\w.+-]*"
 _VERSION = r"v?\d[\w.!+~:-]*"
 # Also what PEP 508 refuses, such as `python-apt==2.4.0ubuntu4`.
-_PINNED = re.compile(rf"({_NAME})\s*(?:\[[^]]*\])?\s*===?\s*({_VERSION})\s*(?:;.*)?", re.ASCII)
-_CONDA = re.compile(rf"(?:\S+::)?({_NAME})==?(\w[\w.!+*]*)(?:=\S+)?", re.ASCII)
+_PINNED = re.compile(rf"({NAME})\s*(?:\[[^]]*\])?\s*===?\s*({_VERSION})\s*(?:;.*)?", re.ASCII)
+_CONDA = re.compile(rf"(?:\S+::)?({NAME})==?(\w[\w.!+*]*)(?:=\S+)?", re.ASCII)
 _CONDA_FILE = re.compile(r"\S+/([^/]+)-([^/-]+)-[^/-]+\.(?:conda|tar\.bz2)(?:#\S*)?")
-_ROW = re.compile(rf"({_NAME})\s+\(?({_VERSION})(?:[\s,)].*)?", re.ASCII)
+_ROW = re.compile(rf"({NAME})\s+\(?({_VERSION})(?:[\s,)].*)?", re.ASCII)
 _NAMED_ADDRESS = re.compile(r"([A-Za-z0-9][\w.-]*)\s*(?:\[[^]]*\])?\s*@\s*(\S*[/\\.].*?)(?:\s*;\s.*|\s;.*)?", re.ASCII)
 _ADDRESS = re.compile(r"[\w+]+://|git\+|file:|[./~]|[A-Za-z]:[\\/]|\S+\.(?:whl|tar\.gz|zip)$|[\w.-]+/\S*$")
 _EDITABLE = re.compile(r"(?:-e|--editable)[\s=]*(.+)")
 _LINE_OPTIONS = re.compile(r"\s--(?:hash|config-settings|global-option|install-option)\b.*")
-_TYPOGRAPHY = str.maketrans({"\u00a0": " ", "\u200b": "", "\u201c": '"', "\u201d": '"', "\u2018": "'", "\u2019": "'"})
-
-
-def tidy(line: str) -> str:
-    """Without what a terminal or a word processor adds."""
-    return re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "", line).translate(_TYPOGRAPHY).strip()
 
 
 def read_requirement(line: str, described: Entry | None = None) -> Entry | None:

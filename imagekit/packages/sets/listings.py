@@ -8,7 +8,7 @@ from packaging.utils import canonicalize_name
 
 from imagekit.errors import BadInput
 from imagekit.packages.addresses import redact
-from imagekit.packages.sets.lines import read_conda, read_requirement, read_row, tidy
+from imagekit.packages.sets.lines import read_conda, read_requirement, read_row
 from imagekit.packages.sets.model import Entry, PackageSet, Unread
 
 Opener = Callable[[str], str]
@@ -23,12 +23,14 @@ _OPTION = re.compile(
 )
 _CHATTER = re.compile(
     r"(?:WARNING|DEPRECATION|[Ww]arning|Note|hint):|\[notice\]|You (?:are using pip|should consider upgrading)"
-    r"|Using Python \S+ environment|```|(?:\(\S+\) )?(?:\S*[$>%] |!)(?:\S+ -m |uv )?(?:pip3?|conda) (?:freeze|list)"
+    r"|Using Python \S+ environment|(?:\(\S+\) )?(?:\S*[$>%] |!)(?:\S+ -m |uv )?(?:pip3?|conda) (?:freeze|list)"
 )
 _TABLE_HEAD = re.compile(r"(?:# *)?(?:Package|Name)\s+Version\b|-{3,}[\s─-]*$|─{3}")
 _EDITABLE_NOTE = re.compile(r"#+ Editable .*\((\S+?)===?(\S+)\)")
 _UNHASHED = re.compile(r"# (?:inherited|unhashed): (\S+?)==(\S+)$")
 _COMPILED_FOR = re.compile(r"#.*(?:pip-compile with [Pp]ython |--python-version[ =])(\d+\.\d+)")
+_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+_QUOTES = str.maketrans("\u201c\u201d\u2018\u2019", "\"\"''")
 _COMMENT = re.compile(r"(?:^|\s)#")
 
 
@@ -38,11 +40,16 @@ def read_listing(text: str, label: str, opener: Opener | None = None) -> Package
     return found
 
 
+def unpasted(text: str) -> str:
+    """Without the fences and odd spaces that a copy from a web page brings."""
+    return re.sub(r"(?m)^```\w* *$", "", text.replace("\xa0", " ").replace("\u200b", ""))
+
+
 def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
     """A backslash continues a line. Hashes are left out here, as one package may have hundreds."""
     first, parts = 0, []
     for number, raw in enumerate(text.split("\n"), 1):
-        line = tidy(raw)
+        line = _CODES.sub("", raw).translate(_QUOTES).strip()
         continued = line.endswith("\\") and not line.startswith("#")
         if not line.startswith("--hash") or "#" in line:
             parts.append(line.removesuffix("\\").strip() if continued else line)
@@ -61,7 +68,7 @@ class _Listing:
         self._in_via = False
 
     def read(self, text: str) -> None:
-        for number, line in _logical_lines(text):
+        for number, line in _logical_lines(unpasted(text)):
             try:
                 understood = self._read_line(line)
             except BadInput as error:

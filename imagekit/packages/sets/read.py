@@ -5,10 +5,12 @@ import re
 import tomllib
 from contextlib import suppress
 
+from imagekit import events
 from imagekit.errors import BadInput
+from imagekit.files import MIB
 from imagekit.packages.lock_format import Damaged, parse_with_checksum
 from imagekit.packages.sets.documents import read_conda_environment, read_json_list, read_toml_lock
-from imagekit.packages.sets.listings import Opener, read_listing
+from imagekit.packages.sets.listings import Opener, read_listing, unpasted
 from imagekit.packages.sets.locks import set_of_lock
 from imagekit.packages.sets.model import PackageSet
 
@@ -23,10 +25,12 @@ _CONDA_ENVIRONMENT = re.compile(r"^dependencies *:", re.MULTILINE)
 
 def read_set(text: str, label: str, opener: Opener | None = None) -> PackageSet:
     """Lines that cannot be read are listed in the result. A file with no other lines is an error."""
-    found = _read_document(text, label) or read_listing(text, label, opener)
+    found = _read_document(unpasted(text), label) or read_listing(text, label, opener)
     if found.unread and not found.entries:
         where, line = found.unread[0]
         raise BadInput(f"{label} names no package. Cannot read {where}: {line[:200]!r}", FORMATS)
+    if not found.entries and found.format != "imagekit lock":
+        events.warn(f"{label} lists no package.")
     return found
 
 
@@ -43,7 +47,7 @@ def _read_document(text: str, label: str) -> PackageSet | None:
         return None
     try:
         found = read(text, label)
-    except (ValueError, TypeError, RecursionError) as error:
+    except (ValueError, TypeError, KeyError, RecursionError) as error:
         raise BadInput(f"{label} cannot be read as {kind}: {str(error)[:300]}", FORMATS) from error
     if found is None:
         raise BadInput(f"{label} is {kind}, but no list of packages that imagekit knows.", FORMATS)
@@ -64,8 +68,10 @@ def _read_json(text: str, label: str) -> PackageSet | None:
 def _read_yaml(text: str, label: str) -> PackageSet | None:
     from ruamel.yaml import YAML, YAMLError
 
+    if len(text) > MIB:
+        raise ValueError("it is over the limit of 1 MiB")
     try:
         document = YAML(typ="base").load(text)
     except YAMLError as error:
         raise ValueError(" ".join(str(error).split())) from error
-    return read_conda_environment(document, label)
+    return read_conda_environment(document, label) if isinstance(document["dependencies"], list) else None

@@ -42,7 +42,7 @@ def excerpt(log: Path, wanted: Sequence[re.Pattern[str]] = ()) -> list[str]:
 
 
 def _clean(line: bytes) -> str:
-    return _CODES.sub("", line.decode(errors="replace")).rstrip()
+    return _CODES.sub("", line.decode(errors="replace")).replace("\xa0", " ").rstrip()
 
 
 class _Notable:
