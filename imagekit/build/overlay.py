@@ -15,7 +15,8 @@ from imagekit.build import overlay_rules
 from imagekit.build.assemble import assemble
 from imagekit.build.candidate import LABEL, Candidate
 from imagekit.build.contents import Contents, read_contents
-from imagekit.build.layer import Layer, LayerWriter
+from imagekit.build.index import Layer
+from imagekit.build.layer import LayerWriter
 from imagekit.build.overlay_draft import Draft
 from imagekit.build.overlay_files import Item, items_of, placed
 from imagekit.build.overlay_layers import additions_in

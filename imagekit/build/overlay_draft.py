@@ -39,6 +39,9 @@ class Draft(Repository):
     def create_tag(self, manifest: Manifest, tag: str) -> bool:
         raise TypeError("A draft holds no tags.")
 
+    def check_push(self) -> None:
+        self._real.check_push()
+
     def tags(self) -> list[str]:
         return self._real.tags()
 

@@ -18,9 +18,10 @@ from imagekit.release.summary import write_summary
 from imagekit.release.tags import check_names, is_tag
 from imagekit.release.verdict import Verdict
 from imagekit.release.verification import vouching_record
+from imagekit.validate.selection import with_needed
 
 if TYPE_CHECKING:
-    from imagekit.workflows.validate import Validation
+    from imagekit.workflows.validate_result import Validation
 
 
 @dataclass(frozen=True)
@@ -62,12 +63,12 @@ def release(
     cells = [cell for cell in matrix.cells.values() if cell.image in names]
     if idle := [name for name in names if all(cell.image != name for cell in cells)]:
         raise Refused(f"No job runs in {idle[0]}, so no cell vouches for it.", "Add one under `jobs:`.")
-    needed = list(dict.fromkeys([*names, *(cell.image for cell in _with_needs(matrix, cells))]))
+    needed = list(dict.fromkeys([*names, *(cell.image for cell in with_needed(matrix, cells))]))
     lock_images(matrix, needed, only_stale=True)
     for built in build_images(matrix, needed, check=False).values():
         if built.candidate.name in names:
             promotion.rehearse(matrix, built.candidate, request)
-    validation = validate(matrix, cells, runner=runner)
+    validation = validate(matrix, cells, runner=runner, baseline=baseline)
     verdict = evaluate(matrix, names, baseline=baseline, promoting=request.tag)
     return replace(_conclude(matrix, verdict, request), validation=validation)
 
@@ -92,7 +93,7 @@ def patch(
     if parent == request.tag:
         return Result(None, promotion.promote_as_it_is(matrix, parents, request))
     cells = [cell for cell in matrix.cells.values() if cell.image in names]
-    others = {cell.image for cell in _with_needs(matrix, cells)} - set(names)
+    others = {cell.image for cell in with_needed(matrix, cells)} - set(names)
     parents |= {name: _release(matrix, name, parent) for name in sorted(others)}
     for name in names:
         _warn_of_other_pins(matrix, parents[name])
@@ -109,7 +110,9 @@ def patch(
             promotion.rehearse(matrix, parents[name].candidate, request)
         candidates = {name: release.candidate for name, release in parents.items()}
         carried = [item for release in parents.values() for item in release.all_attempts]
-        validation = validate(matrix, due, runner=runner, candidates=candidates, extra=carried)
+        validation = validate(
+            matrix, due, runner=runner, candidates=candidates, extra=carried, baseline=baseline or parent
+        )
         verdict = judge()
     if not verdict.open and verdict.counts()["unknown"]:
         advice = f"To run the cells that lack evidence on that candidate: `imagekit validate --from {parent}`."
@@ -164,15 +167,5 @@ def _warn_of_other_pins(matrix: Matrix, parent: Baseline) -> None:
         )
 
 
-def _with_needs(matrix: Matrix, cells: Sequence[Cell]) -> list[Cell]:
-    found = {cell.id: cell for cell in cells}
-    pending = [name for cell in cells for name in cell.needs]
-    while pending:
-        if (name := pending.pop()) not in found:
-            found[name] = matrix.cells[name]
-            pending += found[name].needs
-    return list(found.values())
-
-
 def _sees_overlay(matrix: Matrix, cell: Cell) -> bool:
-    return any(other.job.overlay for other in _with_needs(matrix, [cell]))
+    return any(other.job.overlay for other in with_needed(matrix, [cell]))
