@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from validation.supervisor.bundle import CannotStart
 
+COMPATIBILITY = "/usr/local/cuda/compat"
 _FIELDS = "index,uuid,name,memory.total,memory.used,driver_version"
 
 
@@ -94,7 +95,7 @@ def _check_kind(card: Card, wanted: dict[str, Any]) -> None:
 
 def _check_driver(card: Card, wanted: dict[str, Any]) -> None:
     """A driver runs any CUDA of its own major version. NVIDIA's compatibility libraries reach further."""
-    if os.path.isdir("/usr/local/cuda/compat"):
+    if os.path.isdir(COMPATIBILITY):
         return
     cuda, lowest = wanted["cuda"], wanted["min_driver"]
     if lowest and () < _numbers(card.driver) < _numbers(lowest):
