@@ -12,6 +12,7 @@ from packaging.utils import canonicalize_name, parse_sdist_filename, parse_wheel
 from packaging.version import Version
 
 from imagekit.packages.addresses import as_url, file_name, is_remote, local_path, portable
+from imagekit.packages.project import pyproject, table
 
 ARCHIVES = (".whl", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".zip")
 _NAMED = re.compile(r"([A-Za-z0-9][\w.-]*)\s*(?:\[([^\]]*)\])?\s*@\s*(.+)")
@@ -77,8 +78,19 @@ def parse_entry(text: str, folders: list[Path], origin: str = "") -> Entry:
 def name_and_version(filename: str) -> tuple[str, Version] | None:
     """What the name of a wheel or source archive says."""
     with suppress(ValueError):
-        return parse_wheel_filename(filename)[:2] if filename.endswith(".whl") else parse_sdist_filename(filename)
+        if filename.endswith(".whl"):
+            return parse_wheel_filename(filename)[:2]
+        return parse_sdist_filename(re.sub(r"\.(tgz|tar\.bz2|tar\.xz)$", ".tar.gz", filename))
     return None
+
+
+def name_in(path: Path) -> str | None:
+    """The name that a project's folder or an archive's name tells."""
+    if path.is_dir():
+        name = table(pyproject(path), "project").get("name")
+        return canonicalize_name(name) if isinstance(name, str) else None
+    parsed = name_and_version(path.name)
+    return parsed[0] if parsed else None
 
 
 def _direct(text: str, folders: list[Path]) -> Entry:

@@ -84,7 +84,7 @@ class Fetcher:
             if pin.index and same_place(index.url, as_url(pin.index, self.matrix.root)):
                 return not is_remote(index.url) or index_login(index) is not None
         folders = [url for url in self.places.find_links if not is_remote(url)]
-        return any(link.filename == pin.filename for url in folders for link in self._listing(url))
+        return any(link.filename == pin.filename for url in folders for link in self.listing(url))
 
     def _search(self, pin: Pin, advance: Advance | None) -> Path:
         faults: list[ImagekitError] = []
@@ -122,7 +122,7 @@ class Fetcher:
         """Each copy of the file, nearest first. A place is asked only when those before it have failed."""
         for page in self._pages(pin):
             try:
-                links = self._listing(page)
+                links = self.listing(page)
             except Trouble as fault:
                 faults.append(fault)
                 continue
@@ -144,7 +144,8 @@ class Fetcher:
         for url in sorted(dict.fromkeys(redact(url).rstrip("/") for url in urls), key=is_remote):
             yield f"{url}/{pin.name}/"
 
-    def _listing(self, url: str) -> list[Link]:
+    def listing(self, url: str) -> list[Link]:
+        """The files in a folder or on a page. Each is asked once."""
         if url not in self._listings:
             self._listings[url] = list_links(url, lambda page: self.client.page(page))
         return self._listings[url]

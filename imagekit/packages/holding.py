@@ -6,8 +6,23 @@ from dataclasses import dataclass
 
 from packaging.specifiers import Specifier
 
-from imagekit.packages.solver import Choice, Solver
+from imagekit.packages.choices import Choice, reachable
+from imagekit.packages.inherit import comparable
+from imagekit.packages.lock import Installed, Pin
+from imagekit.packages.solver import Solver
 from imagekit.packages.uv import BuildFailed, Conflict
+
+
+@dataclass(frozen=True)
+class Earlier:
+    """What the lock before this one means for it."""
+
+    pins: Mapping[str, Pin]
+    """The pins to keep where possible."""
+    leading: frozenset[str]
+    """The packages to upgrade."""
+    indexes_changed: bool
+    target_changed: bool
 
 
 @dataclass(frozen=True)
@@ -24,7 +39,31 @@ class Hold:
         return choice.version is None or Specifier(self.specifier).contains(choice.version, prereleases=True)
 
 
-def solve_holding(solver: Solver, holds: Mapping[str, list[Hold]], leading: frozenset[str]) -> dict[str, Choice]:
+def solve_keeping(solver: Solver, earlier: Earlier, kept: Mapping[str, Installed]) -> dict[str, Choice]:
+    """A solution that keeps the earlier pins, and then the base's packages, wherever the requirements allow."""
+    holds = _holds(earlier, kept)
+    choices = _solve_holding(solver, holds, earlier.leading)
+    asked_for = reachable(choices, [name for name, choice in choices.items() if choice.direct])
+    if unasked := (set(earlier.pins) & set(kept)) - asked_for:  # These may go back to the base's versions.
+        return _solve_holding(solver, holds | {name: holds[name][::-1] for name in unasked}, earlier.leading)
+    return choices
+
+
+def _holds(earlier: Earlier, kept: Mapping[str, Installed]) -> dict[str, list[Hold]]:
+    """For each package, the versions to stay at, best first."""
+    holds: dict[str, list[Hold]] = {name: [] for name in [*earlier.pins, *kept]}
+    for name, pin in earlier.pins.items():
+        version = comparable(pin.version)
+        if not (pin.source or earlier.indexes_changed):
+            holds[name].append(Hold(version))
+        if pin.source or earlier.indexes_changed or earlier.target_changed or "+" in version:
+            holds[name].append(Hold(version.partition("+")[0], any_build=True))
+    for name, package in kept.items():
+        holds[name].append(Hold(comparable(package.version)))
+    return {name: options for name, options in holds.items() if name not in earlier.leading}
+
+
+def _solve_holding(solver: Solver, holds: Mapping[str, list[Hold]], leading: frozenset[str]) -> dict[str, Choice]:
     """A solution that gives up a hold only for a conflict, and then tries the package's next one.
 
     The `leading` packages are being upgraded: they get the best version that there is, and the others make room.

@@ -3,7 +3,10 @@
 import json
 import os
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cached_property
 from html.parser import HTMLParser
 from pathlib import Path
 from typing import Any
@@ -19,8 +22,10 @@ class Link:
     url: str
     sha256: str | None = None
     size: int | None = None
+    yanked: bool = False
+    uploaded: datetime | None = None
 
-    @property
+    @cached_property
     def filename(self) -> str:
         return file_name(self.url)
 
@@ -50,10 +55,22 @@ def _parse(text: str, url: str) -> list[Link]:
         anchors.feed(text)
         return anchors.links
     try:
-        files = json.loads(text)["files"]
-        return [Link(urljoin(url, file["url"]), file["hashes"].get("sha256"), file.get("size")) for file in files]
+        return [_from_json(file, url) for file in json.loads(text)["files"]]
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise Trouble(f"{redact(url)} is not a package index's page.", "Check the index's address.") from error
+
+
+def _from_json(file: Mapping[str, Any], page: str) -> Link:
+    url = file["url"] if file["url"].startswith("https://") else urljoin(page, file["url"])
+    digest, uploaded = file["hashes"].get("sha256"), _moment(file.get("upload-time"))
+    return Link(url.partition("#")[0], digest, file.get("size"), bool(file.get("yanked")), uploaded)
+
+
+def _moment(text: str | None) -> datetime | None:
+    with suppress(ValueError):
+        moment = datetime.fromisoformat(text or "")
+        return moment.replace(tzinfo=moment.tzinfo or UTC)
+    return None
 
 
 class _Anchors(HTMLParser):
@@ -63,9 +80,11 @@ class _Anchors(HTMLParser):
         self._base = url
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        target = dict(attrs).get("href")
+        named = dict(attrs)
+        target = named.get("href")
         if target and tag == "base":
             self._base = urljoin(self._base, target)
         elif target and tag == "a":
             url, fragment = urldefrag(urljoin(self._base, target))
-            self.links.append(Link(url, next(iter(parse_qs(fragment).get("sha256", ())), None)))
+            digest = next(iter(parse_qs(fragment).get("sha256", ())), None)
+            self.links.append(Link(url, digest, None, "data-yanked" in named, _moment(named.get("data-upload-time"))))

@@ -1,63 +1,60 @@
-"""From a pylock.toml entry, which lists every file of a version, to a pin of the one file that the image gets."""
+"""From all that a version is offered as, to a pin of the one file that the image gets."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any
 
 from imagekit import events
 from imagekit.errors import BadInput, Refused
-from imagekit.matrix.model import Matrix
-from imagekit.packages.addresses import as_url, file_name, is_remote, local_path, portable
-from imagekit.packages.entries import name_and_version
+from imagekit.packages.addresses import is_remote, local_path, portable, same_place
 from imagekit.packages.fetch import Fetcher
 from imagekit.packages.inherit import comparable
-from imagekit.packages.listing import Link, links_of
-from imagekit.packages.lock import Pin, Source, Target
+from imagekit.packages.listing import Link
+from imagekit.packages.lock import Pin, Source
+from imagekit.packages.offers import Offer
 from imagekit.packages.project import check_project, pyproject, table
+from imagekit.packages.solver import Solver
 from imagekit.packages.stamps import sha256_of
 from imagekit.packages.tags import fitting_wheels
 from imagekit.packages.trees import tree_hash
+from imagekit.packages.uv import default_index
 
 
 @dataclass(frozen=True)
 class Pinner:
-    matrix: Matrix
-    name: str
-    target: Target
+    solver: Solver
     fetcher: Fetcher
-    folder: Path
-    """What the entries' paths are relative to."""
-    version_of_tree: Callable[[Path], str]
 
-    def pin(self, package: dict[str, Any], before: Pin | None = None, allowed: Collection[str] = ()) -> Pin:
+    def pin(self, offer: Offer, before: Pin | None = None, allowed: Collection[str] = ()) -> Pin:
         """`before` keeps its file if that is still offered. With `allowed`, the file must have one of those hashes."""
-        name, version = package["name"], package.get("version")
-        if vcs := package.get("vcs"):
-            location = portable(as_url(vcs.get("url") or vcs["path"], self.folder), self.matrix.root)
-            source = Source("git", location, vcs["commit-id"], vcs.get("subdirectory"), vcs.get("requested-revision"))
-            return Pin(name, version or self._declared_version(name), source=source)
-        if directory := package.get("directory"):
-            return self._tree(
-                name, version, local_path(directory["path"], self.folder) / directory.get("subdirectory", "")
-            )
-        link = self._choose(package, before, allowed)
-        pin = Pin(name, version or self._version_in(name, link), link.sha256, link.filename, link.size)
-        if archive := package.get("archive"):
-            location = portable(link.url, self.matrix.root)
-            source = Source("url" if is_remote(link.url) else "file", location, None, archive.get("subdirectory"))
-            pin = replace(pin, source=source)
-        return self._unless_swapped(pin, before) if is_remote(link.url) else _noting_change(pin, before)
+        root = self.fetcher.matrix.root
+        if offer.source and offer.source.kind == "tree":
+            return self._tree(offer, offer.source)
+        source = offer.source and replace(offer.source, location=portable(offer.source.location, root))
+        pin = Pin(offer.name, self._version(offer), source=source)
+        if source and source.kind == "git":
+            return pin
+        if before and (before.version, before.source) != (pin.version, pin.source):
+            before = None
+        link = self._choose(offer, before, allowed)
+        index = self._extra_index(offer.index) if offer.index and not self._is_flat(link) else None
+        pin = replace(pin, sha256=link.sha256, filename=link.filename, size=link.size, index=index)
+        if not (before and before.filename == pin.filename and before.sha256 != pin.sha256):
+            return pin
+        if not is_remote(link.url):
+            events.warn(f"{pin.filename} changed on disk, so the lock has its new hash.")
+            return pin
+        events.warn(f"{pin.filename} is now served with another hash. `--upgrade-package {pin.name}` would take it.")
+        return replace(pin, sha256=before.sha256, size=before.size)
 
-    def _choose(self, package: dict[str, Any], before: Pin | None, allowed: Collection[str]) -> Link:
-        links = links_of(package, self.folder)
-        offered = fitting_wheels(links, self.target) + [link for link in links if not link.filename.endswith(".whl")]
+    def _choose(self, offer: Offer, before: Pin | None, allowed: Collection[str]) -> Link:
+        target, label = self.solver.problem.target, f"{offer.name} {offer.version}"
+        offered = fitting_wheels(offer.links, target)
+        offered += [link for link in offer.links if not link.filename.endswith(".whl")]
         if before and before.is_wheel:
-            offered.sort(key=lambda link: (link.sha256 != before.sha256, link.filename != before.filename))
-        label = f"{package['name']} {package.get('version', '')}".strip()
+            offered.sort(key=lambda link: (link.filename != before.filename, link.sha256 not in (None, before.sha256)))
         if not offered:
             raise Refused(
-                f"{label} has no file for Python {self.target.python} on {self.target.platform}.",
+                f"{label} has no file for Python {target.python} on {target.platform}.",
                 "Choose another version of it, or of Python.",
             )
         for link in offered:
@@ -73,47 +70,49 @@ class Pinner:
     def _measured(self, link: Link, before: Pin | None) -> Link:
         """The link with its hash and size, which not every index tells."""
         if not is_remote(link.url):
-            path = local_path(link.url, self.folder)
-            return Link(link.url, link.sha256 or sha256_of(path), path.stat().st_size if path.is_file() else link.size)
-        if before and link.sha256 and link.sha256 == before.sha256:
-            return replace(link, size=link.size or before.size)
+            path = local_path(link.url, self.fetcher.matrix.root)
+            if link.sha256 and not path.is_file():
+                return link
+            return Link(link.url, link.sha256 or sha256_of(path), path.stat().st_size)
+        if before and before.filename == link.filename and link.sha256 in (None, before.sha256):
+            return Link(link.url, before.sha256, before.size)
         if link.sha256:
             return link if link.size else replace(link, size=self.fetcher.client.size(link.url))
-        path, digest = self.fetcher.download(Link(self.fetcher.as_typed(link.url)))
+        with events.task(f"Downloading {link.filename} for its hash"):
+            path, digest = self.fetcher.download(Link(self.fetcher.as_typed(link.url)))
         return Link(link.url, digest, path.stat().st_size)
 
-    def _tree(self, name: str, version: str | None, path: Path) -> Pin:
-        check_project(path)
-        source = Source("tree", portable(str(path), self.matrix.root), tree_hash(self.matrix, path))
-        build = self.matrix.images[self.name].source_builds.get(name)
-        version = (build and build.version) or table(pyproject(path), "project").get("version") or version
-        return Pin(name, comparable(str(version or self.version_of_tree(path))), source=source)
+    def _tree(self, offer: Offer, source: Source) -> Pin:
+        matrix = self.fetcher.matrix
+        path = local_path(source.location, matrix.root)
+        project = path / (source.subdirectory or "")
+        check_project(project)
+        version = self._declared_version(offer.name) or table(pyproject(project), "project").get("version")
+        source = replace(source, location=portable(str(path), matrix.root), revision=tree_hash(matrix, path))
+        return Pin(offer.name, comparable(str(version or self.solver.version_of_tree(project))), source=source)
 
-    def _version_in(self, name: str, link: Link) -> str:
-        parsed = name_and_version(file_name(link.url))
-        return str(parsed[1]) if parsed else self._declared_version(name)
+    def _version(self, offer: Offer) -> str:
+        if version := offer.version or self._declared_version(offer.name):
+            return version
+        raise BadInput(f"The version of {offer.name} is not known.", f"State `source_builds.{offer.name}.version`.")
 
-    def _declared_version(self, name: str) -> str:
-        build = self.matrix.images[self.name].source_builds.get(name)
-        if not (build and build.version):
-            raise BadInput(f"The version of {name} is not known.", f"State it as `source_builds.{name}.version`.")
-        return build.version
+    def _declared_version(self, name: str) -> str | None:
+        build = self.fetcher.matrix.images[self.fetcher.name].source_builds.get(name)
+        return build.version if build else None
 
-    @staticmethod
-    def _unless_swapped(pin: Pin, before: Pin | None) -> Pin:
-        """A server that gives other bytes under a locked name does not get them into the lock."""
-        if not (before and _differs(pin, before)):
-            return pin
-        events.warn(f"{pin.filename} is now served with another hash. `--upgrade-package {pin.name}` would take it.")
-        return replace(pin, sha256=before.sha256, size=before.size)
+    def _is_flat(self, link: Link) -> bool:
+        return any(link.url.startswith(f"{url.rstrip('/')}/") for url in self.fetcher.places.find_links)
 
+    def _extra_index(self, url: str) -> str | None:
+        """An index's address as the lock names it. None for the default, and for this machine's own settings."""
+        places = self.fetcher.places
+        machine = places.machine
 
-def _noting_change(pin: Pin, before: Pin | None) -> Pin:
-    if before and _differs(pin, before):
-        events.warn(f"{pin.filename} changed on disk, so the lock has its new hash.")
-    return pin
+        def among(urls: Collection[str]) -> bool:
+            return any(same_place(url, known) for known in urls)
 
-
-def _differs(pin: Pin, before: Pin) -> bool:
-    same_file = (before.filename, before.version, before.source) == (pin.filename, pin.version, pin.source)
-    return same_file and before.sha256 != pin.sha256
+        if among([default_index(), *([machine.default.url] if machine.default else [])]):
+            return None
+        is_own = among([index.url for index in [*places.own_indexes, *places.file_indexes]])
+        is_the_machines = among([*(i.url for i in [*machine.uv_indexes, *machine.pip_indexes]), *places.find_links])
+        return portable(url, self.fetcher.matrix.root) if is_own or (is_remote(url) and not is_the_machines) else None

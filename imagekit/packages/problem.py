@@ -15,7 +15,7 @@ from imagekit.errors import BadInput
 from imagekit.matrix.images import Image
 from imagekit.matrix.model import Matrix
 from imagekit.packages.addresses import as_url, file_name, is_remote, local_path, same_place
-from imagekit.packages.entries import Entry, name_and_version
+from imagekit.packages.entries import Entry, name_and_version, name_in
 from imagekit.packages.foreign import wanted_with_foreign
 from imagekit.packages.inputs import project_entries
 from imagekit.packages.lock import Installed, Pin, Target
@@ -39,6 +39,9 @@ def problem_of(matrix: Matrix, name: str, target: Target, places: Places, kept: 
         wanted.constraints,
         [_checked(entry, kept) for entry in wanted.overrides],
         metadata=_declared_metadata(image, [*requirements, *wanted.overrides]),
+        no_binary=_names(wanted.option("no-binary")),
+        only_binary=_names(wanted.option("only-binary")),
+        exclude_newer=_instant(image.exclude_newer) if image.exclude_newer else None,
         flags=_flags(image, wanted, places),
     )
 
@@ -75,15 +78,7 @@ def _checked(entry: Entry, kept: Mapping[str, Installed]) -> Entry:
         if entry.name in kept:
             return replace(entry, url=None, hashes=())
         raise BadInput(f"{entry.origin}: {entry.path} does not exist.", "Paths are relative to the matrix file.")
-    return entry if entry.name else replace(entry, name=_name_in(entry.path / (entry.subdirectory or "")))
-
-
-def _name_in(path: Path) -> str | None:
-    if path.is_dir():
-        name = table(pyproject(path), "project").get("name")
-        return canonicalize_name(name) if isinstance(name, str) else None
-    parsed = name_and_version(path.name)
-    return parsed[0] if parsed else None
+    return entry if entry.name else replace(entry, name=name_in(entry.path / (entry.subdirectory or "")))
 
 
 def _declared_metadata(image: Image, entries: list[Entry]) -> list[Metadata]:
@@ -108,20 +103,22 @@ def _version_in(entry: Entry) -> str | None:
 
 
 def _flags(image: Image, wanted: Wanted, places: Places) -> list[str]:
-    flags = [f"--{key}={name}" for key in ("no-binary", "only-binary") for name in wanted.option(key)]
+    flags = []
     if image.prereleases or wanted.option("pre"):
         flags.append("--prerelease=allow")
     if image.torch_backend and not places.machine.no_index:
         flags.append(f"--torch-backend={image.torch_backend}")
-    if image.exclude_newer:
-        flags.append(f"--exclude-newer={_instant(image.exclude_newer)}")
     return flags
 
 
-def _instant(text: str) -> str:
+def _names(values: list[str]) -> list[str]:
+    return [canonicalize_name(name.strip()) for value in values for name in value.split(",") if name != ":none:"]
+
+
+def _instant(text: str) -> datetime:
     """A date means its end in UTC, where uv would take the host's time zone."""
     try:
         moment = datetime.fromisoformat(text if re.search(r"[T ]\d", text) else f"{text}T23:59:59.999")
     except ValueError as error:
         raise BadInput(f"`exclude_newer` is {text!r}.", "Write 2026-10-01 or 2026-10-01T12:00:00Z.") from error
-    return moment.replace(tzinfo=moment.tzinfo or UTC).isoformat()
+    return moment.replace(tzinfo=moment.tzinfo or UTC)

@@ -12,12 +12,13 @@ from imagekit.errors import BadInput
 from imagekit.matrix.model import Matrix
 from imagekit.packages.addresses import is_remote, portable
 from imagekit.packages.fetch import Fetcher
+from imagekit.packages.holding import Earlier
 from imagekit.packages.inputs import changed_settings, inputs_of
 from imagekit.packages.listing import list_links
 from imagekit.packages.lock import Lock, Pin, Target
 from imagekit.packages.places import Places
 from imagekit.packages.requirements import wanted_by
-from imagekit.packages.resolution import Earlier, Resolution
+from imagekit.packages.resolution import Resolution
 from imagekit.packages.uv import Conflict, Unreachable
 
 _ABSENT = re.compile(r"was not found|no version of|no versions of|has no wheels|only [^.]*[<>]\S+ (is|are) available")
@@ -66,7 +67,7 @@ def _wherever_reachable(
 
     def attempt(places: Places) -> tuple[dict[str, Pin], dict[str, str]]:
         with cache.scratch() as folder:
-            return Resolution(matrix, name, target, earlier, fetcher, places, folder).run()
+            return Resolution(fetcher, places, target, earlier, folder).run()
 
     try:
         return attempt(fetcher.places)

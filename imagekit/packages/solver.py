@@ -5,21 +5,19 @@ import os
 import re
 import sys
 import tempfile
+import threading
 import tomllib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from html import escape
+from datetime import datetime
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
-from packaging.utils import canonicalize_name
-
-from imagekit.packages.addresses import USERINFO, is_remote, local_path, redact
-from imagekit.packages.entries import Entry, name_and_version
-from imagekit.packages.listing import list_links
+from imagekit.packages.addresses import USERINFO, redact
+from imagekit.packages.choices import Choice, read_choices
+from imagekit.packages.entries import Entry
 from imagekit.packages.lock import Target
 from imagekit.packages.places import Places, index_login
-from imagekit.packages.stamps import sha256_of
 from imagekit.packages.tags import marker_environment, uv_platform
 from imagekit.packages.uv import run_uv
 
@@ -47,24 +45,20 @@ class Problem:
     metadata: list[Metadata] = field(default_factory=list)
     folders: list[Path] = field(default_factory=list)
     """More folders of wheels."""
+    no_binary: list[str] = field(default_factory=list)
+    only_binary: list[str] = field(default_factory=list)
+    exclude_newer: datetime | None = None
     flags: list[str] = field(default_factory=list)
-
-
-@dataclass
-class Choice:
-    """uv's answer for one package. A local tree and a git commit have no version here."""
-
-    version: str | None
-    via: list[str] = field(default_factory=list)
-    direct: bool = False
-    index: str | None = None
 
 
 class Solver:
     def __init__(self, problem: Problem, folder: Path) -> None:
-        self._problem, self._folder = problem, folder
+        self.problem, self._folder = problem, folder
         self._env = _network_environment(problem.places)
-        self._links = [*problem.places.find_links, *(path.as_uri() for path in problem.folders)]
+        self._guard = threading.Lock()
+        links = [*problem.places.find_links, *(path.as_uri() for path in problem.folders)]
+        self._write("links.in", (f"--find-links {url}" for url in links))
+        self._write("uv.toml", [*self._indexes("index"), *self._metadata()])
         self._write("requirements.in", map(Entry.line, problem.requirements))
         self._write("background.in", problem.background)
         self._write("overrides.in", map(Entry.line, problem.overrides))
@@ -73,19 +67,21 @@ class Solver:
     def solve(self, preferred: Mapping[str, str], held: Iterable[str] = ()) -> dict[str, Choice]:
         """Each package that is needed. `preferred` versions are tried first; `held` lines are constraints."""
         self._write("solution.txt", (f"{name}=={version}" for name, version in preferred.items()))
-        self._write("links.in", (f"--find-links {url}" for url in self._links))
+        self._write("constraints.in", [*map(Entry.line, self.problem.constraints), *held])
         output = self._compile(
-            held, "--output-file=solution.txt", "--emit-index-annotation", "--annotation-style=split"
+            *("requirements.in", "background.in", "pyproject.toml"),
+            *("--constraints=constraints.in", "--overrides=overrides.in", "--output-file=solution.txt"),
+            *("--emit-index-annotation", "--annotation-style=split"),
         )
-        return _read_choices(output, self._problem)
+        return read_choices(output, self._folder, self.problem.background)
 
-    def files(self, choices: Mapping[str, Choice]) -> dict[str, dict[str, Any]]:
-        """The pylock.toml entry of each package of a solution."""
-        held = [f"{name}==={choice.version}" for name, choice in choices.items() if choice.version]
-        links = [url if is_remote(url) else self._page_with_hashes(url, choices) for url in self._links]
-        self._write("links.in", (f"--find-links {url}" for url in links))
-        packages = tomllib.loads(self._compile(held, "--format=pylock.toml")).get("packages", [])
-        return {package["name"]: package for package in packages}
+    def version_of(self, entry: Entry) -> str | None:
+        """The version of a git commit or an archive, which only uv's other format tells."""
+        with self._guard:
+            self._write("one.in", [entry.line()])
+            output = self._compile("one.in", "--no-deps", "--format=pylock.toml")
+        version: str | None = tomllib.loads(output)["packages"][0].get("version")
+        return version
 
     def version_of_tree(self, path: Path) -> str:
         """The version of a project that computes it: the one in the name of its source archive."""
@@ -95,39 +91,25 @@ class Solver:
 
     def build(self, path: Path, kind: Literal["sdist", "wheel"], output: Path, env: Mapping[str, str]) -> None:
         """Build a project on the host, with tools from the problem's places."""
-        self._write("uv.toml", self._indexes("index"))
         arguments = [
             *("build", f"--{kind}", "--config-file=uv.toml", "--no-sources", "--index-strategy=unsafe-best-match"),
-            *(f"--find-links={redact(url)}" for url in self._problem.places.find_links),
+            *(f"--find-links={redact(url)}" for url in self.problem.places.find_links),
         ]
         run_uv([*arguments, f"--out-dir={output}", str(path)], self._folder, {**self._env, **env})
 
-    def _compile(self, held: Iterable[str], *flags: str) -> str:
-        problem = self._problem
-        self._write("constraints.in", [*map(Entry.line, problem.constraints), *held])
-        arguments = [
-            *("pip", "compile", "requirements.in", "background.in", "links.in", "pyproject.toml", "--no-header"),
-            *("--constraints=constraints.in", "--overrides=overrides.in", "--config-file=uv.toml"),
+    def _compile(self, *arguments: str) -> str:
+        problem = self.problem
+        flags = [
             f"--python={sys.executable}",
             f"--python-version={marker_environment(problem.target)['python_full_version']}",
             f"--python-platform={uv_platform(problem.target)}",
             f"--index-strategy=unsafe-{'first' if problem.places.has_priorities else 'best'}-match",
+            *(f"--no-binary={name}" for name in problem.no_binary),
+            *(f"--only-binary={name}" for name in problem.only_binary),
+            *([f"--exclude-newer={problem.exclude_newer.isoformat()}"] if problem.exclude_newer else []),
         ]
-        self._write("uv.toml", [*self._indexes("index"), *self._metadata()])
-        return run_uv([*arguments, *problem.flags, *flags], self._folder, self._env)
-
-    def _page_with_hashes(self, url: str, choices: Mapping[str, Choice]) -> str:
-        """A folder's chosen files as a page of links. To hash a wheel itself, uv would unpack it on every run."""
-        anchors = []
-        for link in list_links(url, lambda page: ("", page)):
-            name, version = name_and_version(link.filename) or ("", "")
-            if name in choices and str(version) == choices[name].version:
-                digest = link.sha256 if is_remote(link.url) else sha256_of(local_path(link.url, self._folder))
-                fragment = f"#sha256={digest}" if digest else ""
-                anchors.append(f'<a href="{escape(link.url)}{fragment}"></a>')
-        page = f"links-{self._links.index(url)}.html"
-        self._write(page, anchors)
-        return (self._folder / page).as_uri()
+        command = ["pip", "compile", "--config-file=uv.toml", "--no-header", "links.in", *arguments]
+        return run_uv([*command, *flags, *problem.flags], self._folder, self._env)
 
     def _write(self, name: str, lines: Iterable[str]) -> None:
         text = "".join(f"{line}\n" for line in lines)
@@ -143,8 +125,8 @@ class Solver:
 
     def _pyproject(self) -> list[str]:
         """uv ties a package to an index only where a project requires it; what nothing else needs is dropped later."""
-        tied = {name: n for n, index in enumerate(self._problem.places.indexes()) for name in index.packages}
-        for entry in [*self._problem.requirements, *self._problem.overrides]:
+        tied = {name: n for n, index in enumerate(self.problem.places.indexes()) for name in index.packages}
+        for entry in [*self.problem.requirements, *self.problem.overrides]:
             if entry.url:
                 tied.pop(str(entry.name), None)
         return [
@@ -156,7 +138,7 @@ class Solver:
 
     def _indexes(self, table: str) -> list[str]:
         lines = []
-        for number, index in enumerate(self._problem.places.indexes()):
+        for number, index in enumerate(self.problem.places.indexes()):
             lines += [f"[[{table}]]", f'name = "i{number}"', f"url = {_toml(redact(index.url))}"]
             lines += ["explicit = true"] if index.packages else []
         return [*lines, f"[[{table}]]", 'name = "none"', f"url = {_toml(self._no_index())}", "default = true"]
@@ -168,7 +150,7 @@ class Solver:
 
     def _metadata(self) -> list[str]:
         lines = []
-        for known in self._problem.metadata:
+        for known in self.problem.metadata:
             extras = sorted(set(re.findall(r"""extra == ["']([^"']+)""", " ".join(known.requires))))
             lines += ["[[dependency-metadata]]", f"name = {_toml(known.name)}"]
             lines += [f"version = {_toml(known.version)}"] if known.version else []
@@ -194,28 +176,3 @@ def _network_environment(places: Places) -> dict[str, str]:
         "UV_KEYRING_PROVIDER": "subprocess" if machine.keyring else None,
     }
     return env | {key: value for key, value in settings.items() if value}
-
-
-def _read_choices(output: str, problem: Problem) -> dict[str, Choice]:
-    choices: dict[str, Choice] = {}
-    choice = Choice(None)
-    for line in output.splitlines():
-        if found := re.match(r"(?:([\w.-]+)(?:==(\S+)| @ ))", line):
-            choice = choices[canonicalize_name(found[1])] = Choice(found[2])
-        elif found := re.fullmatch(r"\s+# from (\S+)", line):
-            choice.index = found[1]
-        elif found := re.fullmatch(r"\s+#(?: via|  ) (.+)", line):
-            choice.direct |= found[1] == "-r requirements.in"
-            choice.via += [found[1]] if " " not in found[1] else []
-    needed = reachable(choices, [name for name in choices if choices[name].direct or name in problem.background])
-    for choice in choices.values():
-        choice.via = sorted(needed.intersection(choice.via))
-    return {name: choice for name, choice in choices.items() if name in needed}
-
-
-def reachable(choices: Mapping[str, Choice], roots: Iterable[str]) -> set[str]:
-    """The roots and all that they need."""
-    found = set(roots)
-    while more := {name for name, choice in choices.items() if name not in found and found.intersection(choice.via)}:
-        found |= more
-    return found

@@ -9,6 +9,7 @@ from imagekit.packages.entries import Entry
 from imagekit.packages.fetch import Fetcher
 from imagekit.packages.inherit import comparable, write_stand_ins
 from imagekit.packages.lock import Lock, Pin, Target
+from imagekit.packages.offers import offer_for
 from imagekit.packages.pinning import Pinner
 from imagekit.packages.places import Places, bundled_pip
 from imagekit.packages.solver import Metadata, Problem, Solver
@@ -47,13 +48,12 @@ def _resolve(
             overrides=overrides,
             metadata=there,
             folders=[stand_ins],
-            flags=["--only-binary=:all:"],
+            only_binary=[":all:"],
         )
         solver = Solver(problem, folder)
         choices = solver.solve(versions)
-        packages = solver.files(choices)
-        pinner = Pinner(fetcher.matrix, fetcher.name, target, fetcher, folder, solver.version_of_tree)
-        return [pinner.pin(packages[name]) for name in choices if name not in {known.name for known in there}]
+        new = [name for name in choices if name not in {known.name for known in there}]
+        return [Pinner(solver, fetcher).pin(offer_for(name, choices[name], solver, fetcher)) for name in new]
 
 
 def build_on_host(matrix: Matrix, name: str, source: Path, output: Path, env: dict[str, str]) -> None:
