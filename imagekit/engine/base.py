@@ -10,6 +10,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from imagekit import cache, events
 from imagekit.engine.built import with_history
@@ -23,6 +24,13 @@ from imagekit.oci.repository import Repository
 
 LOCAL_PREFIX = "localhost/imagekit/"
 ENGINE_FAULT = 125
+
+
+class Installation(NamedTuple):
+    version: str
+    storage_driver: str
+    storage: str
+    """The folder that holds the engine's images."""
 
 
 def host_platform() -> str:
@@ -46,6 +54,13 @@ class Engine(ABC):
         """Shell lines with which a user runs the image."""
 
     @abstractmethod
+    def describe(self) -> Installation: ...
+
+    @abstractmethod
+    def missing_for_gpus(self) -> str | None:
+        """What to install before a container can have a GPU, if anything."""
+
+    @abstractmethod
     def _send(self, image: Image, name: str) -> None:
         """Give the engine the layers that it lacks, and name the image."""
 
@@ -65,7 +80,8 @@ class Engine(ABC):
         name = local_name(image)
         with cache.exclusive(f"{self.name} {name}"):
             if self._try("image", "inspect", "--format", "{{.Id}}", name).returncode != 0:
-                with events.task(f"Load {image.repository.name or 'the base'} into {self.name}"):
+                title = "the foundation" if image.repository.name in ("", "imagekit-cache") else image.repository.name
+                with events.task(f"Loading {title} into {self.name}"):
                     self._send(image, name)
         return name
 
@@ -74,7 +90,9 @@ class Engine(ABC):
         name = container.name or f"imagekit-{uuid.uuid4().hex[:16]}"
         command = self._run_command(replace(container, name=name))
         try:
-            with running(command, container.secret_env, encoding="utf-8", errors="replace") as process:
+            with running(
+                command, container.secret_env, cwd=_own_folder(), encoding="utf-8", errors="replace"
+            ) as process:
                 try:
                     out, err = process.communicate(timeout=timeout)
                 except BaseException:
@@ -95,6 +113,7 @@ class Engine(ABC):
             return subprocess.Popen(
                 self._run_command(container),
                 env={**os.environ, **container.secret_env},
+                cwd=_own_folder(),
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -182,6 +201,11 @@ def is_engine_fault(exit_code: int, output: str) -> bool:
     if exit_code == ENGINE_FAULT:
         return bool(own)
     return exit_code in (126, 127) and any("OCI " in line and "exec" not in line for line in own)
+
+
+def _own_folder() -> Path:
+    """Podman leaves a file named `oom` in its working folder when a container runs out of memory."""
+    return cache.area("engines")
 
 
 def _mount_option(mount: Mount) -> str:

@@ -10,11 +10,11 @@ from contextlib import suppress
 from tempfile import TemporaryFile
 
 from imagekit import cache
-from imagekit.engine.base import Engine
+from imagekit.engine.base import Engine, Installation
 from imagekit.engine.built import store_built
 from imagekit.engine.container import Container
 from imagekit.engine.docker_archive import unpack_archive, write_archive
-from imagekit.engine.failures import engine_failure
+from imagekit.engine.failures import GPU_SETUP, engine_failure
 from imagekit.engine.process import NoEngine, capture, last_lines, running
 from imagekit.oci.image import Image
 from imagekit.oci.repository import Repository
@@ -32,6 +32,13 @@ class Docker(Engine):
             raise NoEngine(last_lines(done.stderr, 2) or done.stdout.split('"')[1])
         self._rootless = "name=rootless" in done.stdout
         self._remaps_users = "name=userns" in done.stdout
+
+    def describe(self) -> Installation:
+        facts = "{{.ServerVersion}} {{.Driver}} {{.DockerRootDir}}"
+        return Installation(*self._call("describe itself", "info", f"--format={facts}").strip().split(" ", 2))
+
+    def missing_for_gpus(self) -> str | None:
+        return None if shutil.which("nvidia-container-runtime-hook") else GPU_SETUP
 
     def run_hint(self, image: Image) -> str:
         name = self.load(image) if image.ref.startswith("oci:") else image.ref

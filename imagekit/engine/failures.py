@@ -7,13 +7,14 @@ from pathlib import Path
 from imagekit.engine.process import last_lines
 from imagekit.errors import BadInput, ImagekitError, Refused, Trouble
 
+GPU_SETUP = (
+    "Install the NVIDIA Container Toolkit. Then restart Docker, or for Podman run: "
+    "sudo nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml"
+)
 _SURROUNDINGS = {
     r"no space left on device|disk quota exceeded": "Free some space where the engine keeps its images.",
     r"exec format error": "The image is for another processor. Run it there, or install qemu-user-static.",
-    r"unresolvable CDI|could not select device driver|CDI device injection": (
-        "Install the NVIDIA Container Toolkit. For Podman (4.1 or newer), also run: "
-        "sudo nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml"
-    ),
+    r"unresolvable CDI|could not select device driver|CDI device injection": GPU_SETUP,
     r"cannot connect to the docker daemon": "Start the Docker daemon, or set DOCKER_HOST.",
     r"insufficient UIDs or GIDs|newuidmap": "Install uidmap, and give your user ranges in /etc/subuid and subgid.",
     r"temporary failure (in name resolution|resolving)|could not resolve|no such host|dial tcp|i/o timeout"

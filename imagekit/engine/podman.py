@@ -5,9 +5,10 @@ import shlex
 from pathlib import Path
 
 from imagekit import cache
-from imagekit.engine.base import Engine
+from imagekit.engine.base import Engine, Installation
 from imagekit.engine.built import store_built
 from imagekit.engine.container import Container
+from imagekit.engine.failures import GPU_SETUP
 from imagekit.engine.podman_probe import limit_options, working_options
 from imagekit.files import write_atomic
 from imagekit.oci.image import Image
@@ -23,6 +24,14 @@ class Podman(Engine):
     def __init__(self) -> None:
         before, self._after = working_options()
         self.program = ["podman", *before]
+
+    def describe(self) -> Installation:
+        facts = "{{.Version.Version}} {{.Store.GraphDriverName}} {{.Store.GraphRoot}}"
+        return Installation(*self._call("describe itself", "info", f"--format={facts}").strip().split(" ", 2))
+
+    def missing_for_gpus(self) -> str | None:
+        specs = (spec for folder in ("/etc/cdi", "/var/run/cdi") for spec in Path(folder).glob("*.*"))
+        return None if any(b"nvidia.com/gpu" in spec.read_bytes() for spec in specs) else GPU_SETUP
 
     def run_hint(self, image: Image) -> str:
         run = shlex.join([*self.program, "run", "--rm", "-it", "--network=host", *self._after, *limit_options()])

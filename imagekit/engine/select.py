@@ -1,6 +1,7 @@
 """Choosing the engine."""
 
 import os
+import threading
 from collections.abc import Callable
 from functools import lru_cache
 
@@ -13,12 +14,14 @@ from imagekit.errors import BadInput, suggest
 __all__ = ["Engine", "NoEngine", "get_engine"]
 
 ENGINES: dict[str, Callable[[], Engine]] = {"podman": Podman, "docker": Docker}
+_choosing = threading.Lock()
 
 
 def get_engine() -> Engine:
     """The one that IMAGEKIT_ENGINE names, or else the first that works."""
     surroundings = tuple(os.environ.get(name) for name in ("PATH", "DOCKER_HOST", "CONTAINERS_CONF"))
-    return _choose(os.environ.get("IMAGEKIT_ENGINE", "").strip().lower(), surroundings)
+    with _choosing:
+        return _choose(os.environ.get("IMAGEKIT_ENGINE", "").strip().lower(), surroundings)
 
 
 @lru_cache
