@@ -18,7 +18,7 @@ from imagekit.build.contents import Contents, read_contents
 from imagekit.build.index import Layer
 from imagekit.build.layer import LayerWriter
 from imagekit.build.overlay_draft import Draft
-from imagekit.build.overlay_files import Item, items_of, placed
+from imagekit.build.overlay_files import Item, items_of, placed, project_items
 from imagekit.build.overlay_layers import additions_in
 from imagekit.build.overlay_tree import Tree
 from imagekit.build.stores import notes_of, store_of
@@ -62,7 +62,7 @@ def overlay_key(matrix: Matrix, name: str) -> str:
     """The hash of all that a job can see of the overlay. Labels are left out, so changing one reruns nothing."""
     overlay = matrix.images[name].overlay
     copies = [[target, _describe(matrix, source)] for source, target in overlay.copies.items()]
-    project = _describe(matrix, overlay.project) if overlay.project else None
+    project = [item.describe() for item in project_items(matrix, overlay.project)] if overlay.project else None
     return hash_json([copies, project, overlay.entrypoint, overlay.cmd, overlay.workdir])
 
 
@@ -139,7 +139,7 @@ def _settings(overlay: Overlay, below: Image, contents: Contents, files: Mapping
         changes |= {"Entrypoint": overlay.entrypoint, "Cmd": []}  # As in a Dockerfile, it drops the base's arguments.
     if overlay.cmd is not None:
         changes["Cmd"] = overlay.cmd
-    if workdir := overlay.workdir or _folder_of_main_module(overlay, below, files):
+    if workdir := overlay.workdir or folder_of_main_module(overlay, below, files):
         changes["WorkingDir"] = workdir
     if own := [label for label in overlay.labels if label.startswith(LABEL)]:
         raise Refused(f"The label {own[0]} is imagekit's own, and says what the build found.", "Rename it.")
@@ -148,7 +148,7 @@ def _settings(overlay: Overlay, below: Image, contents: Contents, files: Mapping
     return changes
 
 
-def _folder_of_main_module(overlay: Overlay, below: Image, files: Mapping[str, Item]) -> str | None:
+def folder_of_main_module(overlay: Overlay, below: Image, files: Mapping[str, Item]) -> str | None:
     """Where `python -m NAME` finds the overlay's NAME, for an image that names no place to look."""
     argv = [*(overlay.entrypoint or []), *(overlay.cmd or [])]
     is_told = (below.config.get("config") or {}).get("WorkingDir", "/").strip("/") or "PYTHONPATH" in below.env

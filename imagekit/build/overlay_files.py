@@ -62,6 +62,15 @@ def items_of(matrix: Matrix, source: str) -> list[Item]:
     return [Item("", path), *items]
 
 
+def project_items(matrix: Matrix, folder: str) -> list[Item]:
+    """A project's sources, without a virtual environment or what an earlier build left for setuptools to pick up."""
+    items = items_of(matrix, folder)
+    is_stale = any(item.name.startswith(("build/lib", "build/bdist.")) for item in items)
+    environments = {item.name.partition("/")[0] for item in items if item.name.partition("/")[2] == "pyvenv.cfg"}
+    left_out = environments | ({"build"} if is_stale else set())
+    return [item for item in items if item.name.partition("/")[0] not in left_out and ".egg-info" not in item.name]
+
+
 def placed(matrix: Matrix, copies: Mapping[str, str], below: Tree) -> dict[str, Item]:
     """Each item by its path in the image, with the folders above it that the image lacks. A later source wins.
 
@@ -86,6 +95,7 @@ def placed(matrix: Matrix, copies: Mapping[str, str], below: Tree) -> dict[str, 
 def own_paths(matrix: Matrix) -> set[Path]:
     """imagekit's own files, and secrets. With `copy: {./: /app}`, a new waiver or result would change the image."""
     paths = [matrix.path, matrix.lockfiles, matrix.results, matrix.root / ".env", cache.root()]
+    paths += [matrix.root / "export" / name for name in matrix.images]
     if matrix.registry.startswith("oci:"):
         paths.append(matrix.resolve(matrix.registry.removeprefix("oci:")))
     return {path.resolve() for path in paths}

@@ -79,7 +79,8 @@ class _Judge:
 
     def problems(self) -> Iterator[str]:
         for path in sorted(self.additions.entries):
-            if problem := self._misplaced(path) or self._intrudes(path):
+            is_new = not self.before.kind(path)
+            if problem := self._misplaced(path) or (is_new and self._intrudes(path)):
                 yield f"/{path} {problem}"
         yield from modules.sibling_problems(self.change)
         yield from self._shadowed_modules()
@@ -124,6 +125,8 @@ class _Judge:
         names = path.split("/")
         if any(name.startswith(".wh.") for name in names):
             return "is named as a whiteout, which deletes a path of the candidate"
+        if self.before.kind(path) == "dir" == self.after.kind(path):
+            return None
         if self.before.kind(path):
             return "exists in the candidate, and an overlay may only add new paths"
         if blocked := next((folder for folder in parents(path) if self.after.kind(folder) != "dir"), None):

@@ -12,7 +12,7 @@ from imagekit.build.contents import read_contents
 from imagekit.build.context import context_files, dockerfile_text, stage
 from imagekit.build.dockerfile import env_lines, render, stage_copies, system_steps
 from imagekit.build.foundation import foundation_of, open_base
-from imagekit.build.overlay import _folder_of_main_module
+from imagekit.build.overlay import folder_of_main_module
 from imagekit.build.overlay_files import placed
 from imagekit.build.overlay_tree import Tree
 from imagekit.build.removal import paths_to_remove
@@ -134,7 +134,7 @@ def _overlay_copies(matrix: Matrix, name: str, context: Path) -> list[tuple[str,
 
 def _overlay_settings(matrix: Matrix, name: str, below: Image) -> list[str]:
     overlay = matrix.images[name].overlay
-    workdir = overlay.workdir or _folder_of_main_module(overlay, below, placed(matrix, overlay.copies, Tree({})))
+    workdir = overlay.workdir or folder_of_main_module(overlay, below, placed(matrix, overlay.copies, Tree({})))
     lines = [f"WORKDIR {_word(workdir)}"] if workdir else []
     lines += [f"LABEL {_word(key)}={_word(value)}" for key, value in overlay.labels.items()]
     commands = {"ENTRYPOINT": overlay.entrypoint, "CMD": overlay.cmd}

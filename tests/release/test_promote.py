@@ -188,6 +188,7 @@ def test_release_says_whether_a_retry_may_help(team):
 
 def test_an_adopted_image_without_an_overlay_keeps_its_digest(team):
     team.images["app"] = {}
+    team.jobs["smoke"]["command"] = ["python3", "job.py"]
     answer = team.call("release", "v1", "--json").json["images"]["app"]
     assert answer["digest"] == answer["candidate"]["digest"]
     assert team.record("v1")["overlay"]["tested"] is False
