@@ -1,25 +1,18 @@
 """The parameters (`with:`) of each built-in kind."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import Field, model_validator
 
 from imagekit.matrix.jobs import Command
-from imagekit.matrix.values import Json, Line, Lines, Name, Scalar, Seconds, Section
+from imagekit.matrix.values import Amount, Json, Line, Lines, Name, Scalar, Seconds, Section, Whole
 
-
-def _not_a_switch(value: Any) -> Any:
-    if isinstance(value, bool):
-        raise ValueError("Write a number.")
-    return value
-
-
-Positive = Annotated[int, Field(ge=1, le=10_000_000), BeforeValidator(_not_a_switch)]
-Amount = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_not_a_switch)]
+Positive = Annotated[Whole, Field(ge=1, le=10_000_000)]
+AboveZero = Annotated[Amount, Field(gt=0)]
 
 
 class Common(Section):
-    seed: int = Field(default=0, ge=0, lt=2**32)
+    seed: Whole = Field(default=0, ge=0, lt=2**32)
     """The seed of every random choice."""
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     """With auto: float32 on the CPU, and 16 bits on a GPU."""
@@ -38,7 +31,7 @@ class Training(Common):
     """Forward passes in one step."""
     max_length: Positive = Field(default=256, ge=64)
     """The longest sequence, in tokens. One built-in example fills it."""
-    lr: Amount | None = None
+    lr: AboveZero | None = None
     """The learning rate. Default: 2e-4 for an adapter, 2e-5 for `method: full`."""
     lora_r: Positive = 16
     """The adapter's rank."""
@@ -52,7 +45,7 @@ class Training(Common):
     """Default: on with a GPU."""
     attention: Line | None = None
     """The attention implementation, such as sdpa. Default: the library's choice."""
-    reload_tolerance: Amount = 0.02
+    reload_tolerance: AboveZero = 0.02
     """How far a token's log-probability may move, on average, when the saved weights are loaded again."""
     trainer_args: dict[Name, Json] = {}
     """Further arguments of TRL's config."""
@@ -69,14 +62,14 @@ class Sft(Training):
     """Weigh each answer token's loss as the data says."""
     track_logprobs: bool = False
     """Record the mean log-probability of fixed answers after each step."""
-    sample_every: int = Field(default=0, ge=0)
+    sample_every: Whole = Field(default=0, ge=0)
     """Generate a completion after every so many steps, and after the last."""
 
 
 class Preference(Training):
     steps: Positive = 4
     """Optimiser steps."""
-    beta: Amount = 0.1
+    beta: AboveZero = 0.1
     """The weight of the preference term."""
 
 
@@ -85,11 +78,11 @@ class Generation(Common):
     """The longest completion."""
     max_length: Positive = Field(default=2048, ge=64)
     """The context length: vLLM's max_model_len."""
-    temperature: float = Field(default=0, ge=0, allow_inf_nan=False)
+    temperature: Amount = Field(default=0, ge=0, allow_inf_nan=False)
     """0 is greedy."""
     tensor_parallel: Positive | None = None
     """vLLM's tensor parallelism. Default: the cell's GPUs."""
-    gpu_memory_utilization: float = Field(default=0.85, gt=0, le=1)
+    gpu_memory_utilization: Amount = Field(default=0.85, gt=0, le=1)
     """The share of each GPU's memory that vLLM takes."""
     enforce_eager: bool | None = None
     """Turn off vLLM's compilation and CUDA graphs. Default: only on the CPU."""
@@ -100,7 +93,7 @@ class Generation(Common):
 class Inference(Generation):
     batch_size: Positive = 8
     """Prompts that are completed together."""
-    logprob_tolerance: Amount = 0.1
+    logprob_tolerance: AboveZero = 0.1
     """How far a token's log-probability may be, on average, from the training stack's."""
 
 

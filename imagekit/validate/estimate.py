@@ -1,17 +1,20 @@
-"""What a cell will need, from the matrix alone. docs/jobs.md compares the memory figures with measured peaks."""
+"""What a cell will need, from the matrix and the lock alone."""
 
 import math
 import re
 from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
 
+from imagekit.errors import BadInput, Refused
 from imagekit.matrix.kinds import TRAINING
 from imagekit.matrix.model import Cell, Matrix
+from imagekit.packages.lockfile import lock_path, read_lock
+from imagekit.validate.estimate_memory import gpu_memory_gib
 
-GIB = 2**30
 CARD_GIB = 80
 """The GPU that is assumed where a job asks for no size."""
 _USABLE = 0.9
-_VOCABULARY = {"gemma": 262_144, "qwen3_5": 248_320, "llama": 128_256, "olmo": 100_278, "mistral": 131_072}
 
 
 @dataclass(frozen=True)
@@ -22,21 +25,6 @@ class Estimate:
     seconds: float
 
 
-@dataclass(frozen=True)
-class _Shape:
-    """A decoder's usual proportions, for its number of weights."""
-
-    weights: float
-    width: float
-    layers: float
-    vocabulary: int
-
-    @property
-    def embeddings(self) -> float:
-        """Small models tie the two tables."""
-        return min(self.vocabulary * self.width * (1 if self.weights < 6e9 else 2), self.weights / 2)
-
-
 def estimate(matrix: Matrix, cell: Cell) -> Estimate:
     weights = model_weights(cell)
     if not cell.job.kind or not weights:
@@ -44,10 +32,7 @@ def estimate(matrix: Matrix, cell: Cell) -> Estimate:
     seconds = min(_seconds(cell, weights), cell.timeout)
     if not cell.gpus:
         return Estimate(None, 0, seconds)
-    shape = _shape(cell, weights)
-    memory = (
-        _training_bytes(matrix, cell, shape) if cell.job.kind in TRAINING else _inference_bytes(cell, shape)
-    ) / GIB
+    memory = gpu_memory_gib(cell, weights, _packages(matrix, cell.image))
     card = cell.gpu.min_gib if cell.gpu and cell.gpu.min_gib else CARD_GIB
     usable = card * cell.params.get("gpu_memory_utilization", _USABLE)
     return Estimate(round(memory, 1), math.ceil(memory / usable), seconds)
@@ -65,24 +50,24 @@ def model_weights(cell: Cell) -> float | None:
     return None
 
 
-def _shape(cell: Cell, weights: float) -> _Shape:
-    arch = (cell.model.arch or cell.model.id.lower()) if cell.model else ""
-    vocabulary = next((size for name, size in _VOCABULARY.items() if name in arch), 151_936)
-    width = 4096 * (weights / 8e9) ** 0.4
-    return _Shape(weights, width, max(weights / (13 * width**2), 16), vocabulary)
+def _packages(matrix: Matrix, image: str) -> dict[str, str]:
+    """A stale lock still tells the back end."""
+    path = lock_path(matrix, image)
+    return _locked(path, path.stat().st_mtime_ns) if path.is_file() else {}
 
 
-def _training_bytes(matrix: Matrix, cell: Cell, shape: _Shape) -> float:
-    return shape.weights * 2.5
-
-
-def _inference_bytes(cell: Cell, shape: _Shape) -> float:
-    return shape.weights * 2.2
+@lru_cache(maxsize=256)
+def _locked(path: Path, changed: int) -> dict[str, str]:
+    try:
+        lock = read_lock(path)
+    except (BadInput, Refused):
+        return {}
+    return {**lock.inherited, **{name: pin.version for name, pin in lock.pins.items()}}
 
 
 def _seconds(cell: Cell, weights: float) -> float:
     """A rough guess, for want of earlier evidence: start-up, reading the weights at 1 GB/s, and the steps."""
-    start = 60 if cell.gpus else 15
+    start = 90 if cell.gpus else 15
     if cell.job.kind not in TRAINING:
         return 2 * start + 2 * weights / 1e9
     params = cell.params

@@ -29,7 +29,7 @@ def run(request):
 def main():
     answers = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)
-    for name in ("peft", "datasets", "transformers.trainer", "trl.trainer.sft_trainer"):
+    for name in sys.argv[1:]:
         importlib.import_module(name)
     for line in sys.stdin:
         if (child := os.fork()) == 0:

@@ -11,9 +11,11 @@ from textwrap import dedent
 
 from imagekit.matrix.expressions import parse_check
 from imagekit.matrix.kinds import check_params, checks_for
-from tests.support.project import REPO
 
-ENVIRONMENT = {"PYTHONPATH": str(REPO), "OMP_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false"}
+_PATH = os.pathsep.join(filter(None, [str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH")]))
+ENVIRONMENT = {"PYTHONPATH": _PATH, "OMP_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false"}
+
+TRAINING_IMPORTS = ("peft", "datasets", "transformers.trainer", "trl.trainer.sft_trainer")
 
 
 @dataclass
@@ -88,11 +90,11 @@ def run_job(root, kind, params=None, *, python=sys.executable, env=None, **cell)
 
 
 class Worker:
-    def __init__(self, python, root):
+    def __init__(self, python, root, imports=TRAINING_IMPORTS):
         self.root = root
         self.python = python
         self.process = subprocess.Popen(
-            [python, "-m", "tests.support.job_worker"],
+            [python, "-m", "tests.support.job_worker", *imports],
             env={**os.environ, **ENVIRONMENT},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

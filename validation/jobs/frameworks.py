@@ -60,19 +60,6 @@ def prepare(cell: Cell, framework: str, scratch: Path) -> Stack:
     return Stack("unsloth")
 
 
-def check_requirements(cell: Cell) -> None:
-    for text in cell.model.get("requires") or ():
-        from packaging.requirements import Requirement
-
-        wanted = Requirement(text)
-        if wanted.marker and not wanted.marker.evaluate():
-            continue
-        found = _version(wanted.name)
-        if found is None or not wanted.specifier.contains(found, prereleases=True):
-            holds = f"{wanted.name} {found}" if found else f"no {wanted.name}"
-            raise JobError(f"The model {cell.model['id']} requires {text}, and the image holds {holds}.")
-
-
 def _version(name: str) -> str | None:
     try:
         return metadata.version(name)

@@ -11,7 +11,6 @@ from validation.jobs.cell import Cell, fact, output_folder
 
 
 def run(cell: Cell) -> None:
-    frameworks.check_requirements(cell)
     if cell.kind is None:
         _run_custom_twin(cell)
     framework = frameworks.choose(cell)

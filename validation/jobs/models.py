@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import mmap
 from pathlib import Path
 from typing import Any
 
@@ -109,10 +110,12 @@ def release(model: Any) -> None:
 
 
 def report_memory() -> None:
-    """The peak so far on the fullest GPU: what torch took from the driver, and the part of it that held tensors."""
+    """Memory now and at its peak. For the fullest GPU: what torch took from the driver, and what held tensors."""
+    metric(host_gib=int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE / GIB)
     if torch.cuda.is_initialized():
         devices = range(torch.cuda.device_count())
         metric(
+            vram_gib=max(map(torch.cuda.memory_reserved, devices)) / GIB,
             peak_vram_gib=max(map(torch.cuda.max_memory_reserved, devices)) / GIB,
             peak_allocated_gib=max(map(torch.cuda.max_memory_allocated, devices)) / GIB,
         )

@@ -1,0 +1,90 @@
+"""Runs the cells of gpu.yaml on this machine's GPU and libraries, and sets each peak beside the estimate.
+
+python -m benchmarks.gpu [--only GLOB] [--skip GLOB] [--at-once 4] [--report FILE]
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from importlib import metadata
+from pathlib import Path
+
+from imagekit.matrix.load import load_matrix
+from imagekit.validate.estimate_memory import gpu_memory_gib
+from tests.support.jobs import run_job
+
+PACKAGES = ("torch", "transformers", "trl", "peft", "unsloth", "bitsandbytes", "vllm")
+
+
+def installed():
+    return {name: metadata.version(name) for name in PACKAGES if any(metadata.distributions(name=name))}
+
+
+class Bench:
+    def __init__(self, options, folder):
+        self.options, self.folder = options, folder
+        self.matrix = load_matrix(Path(__file__).with_name("gpu.yaml"))
+        self.models, self.runs = {}, {}
+        self.lock = threading.Lock()
+
+    def run_all(self):
+        cells = self.matrix.select_cells(self.options.only, self.options.skip)
+        with ThreadPoolExecutor(8) as makers, ThreadPoolExecutor(self.options.at_once) as pool:
+            self.models = {name: makers.submit(self.model, name) for name in {cell.model_name for cell in cells}}
+            for cell in cells:
+                self.runs[cell.id] = pool.submit(self.run, cell)
+        for run in self.runs.values():
+            run.result()
+
+    def model(self, name):
+        folder = (self.options.models or self.folder) / name
+        if not (folder / "tokenizer.json").exists():
+            subprocess.run([sys.executable, "-m", "benchmarks.gpu_models", name, folder], check=True)
+        return folder
+
+    def run(self, cell):
+        kind = cell.job.kind
+        ran = run_job(
+            self.folder,
+            kind,
+            cell.params,
+            model={"id": cell.model.id, "path": str(self.models[cell.model_name].result())},
+            needs=[self.runs[needed].result() for needed in cell.needs],
+            gpus=1,
+            twin=False,
+        )
+        self.report(cell, ran)
+        return ran
+
+    def report(self, cell, ran):
+        failed = ran.failed if ran.code == 0 else {"exit": ran.log[-200:]}
+        failed = {name: values for name, values in failed.items() if name not in cell.skip_checks}
+        peak = max(ran.metrics.get("peak_vram_gib", [0]))
+        guess = gpu_memory_gib(cell, cell.model.params, installed())
+        record = {"cell": cell.id, "failed": failed, "estimate": guess, "facts": ran.facts, "metrics": ran.metrics}
+        with self.lock, self.options.report.open("a") as stream:
+            print(json.dumps({**record, "log": ran.log[-8000:]}), file=stream)
+            verdict = failed or "pass"
+            print(f"{cell.id:32} {ran.facts.get('framework'):12} {peak:5.1f} GiB, estimate {guess:5.1f}  {verdict}")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", action="append", default=[])
+    parser.add_argument("--skip", action="append", default=[])
+    parser.add_argument("--at-once", type=int, default=1, help="cells that share the GPU; peaks hold, speeds do not")
+    parser.add_argument("--models", type=Path, help="a folder in which the checkpoints are kept")
+    parser.add_argument("--report", type=Path, default=Path("gpu.jsonl"))
+    options = parser.parse_args()
+    subprocess.run(["nvidia-smi", "--query-gpu=name,driver_version,memory.total", "--format=csv,noheader"], check=True)
+    print(installed())
+    with tempfile.TemporaryDirectory() as folder:
+        Bench(options, Path(folder)).run_all()
+
+
+if __name__ == "__main__":
+    main()
