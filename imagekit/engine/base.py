@@ -17,7 +17,7 @@ from imagekit.engine.built import with_history
 from imagekit.engine.container import Container, Mount
 from imagekit.engine.failures import build_failure, engine_failure
 from imagekit.engine.host import PROXIES
-from imagekit.engine.process import TimedOut, capture, running
+from imagekit.engine.process import TimedOut, capture, environment, running
 from imagekit.errors import BadInput
 from imagekit.oci.image import DEFAULT_PLATFORM, Image
 from imagekit.oci.repository import Repository
@@ -112,7 +112,7 @@ class Engine(ABC):
         with output.open("ab") as log:
             return subprocess.Popen(
                 self._run_command(container),
-                env={**os.environ, **container.secret_env},
+                env=environment(container.secret_env),
                 cwd=_own_folder(),
                 stdin=subprocess.DEVNULL,
                 stdout=log,
@@ -159,6 +159,17 @@ class Engine(ABC):
             if process.returncode != 0:
                 raise build_failure(self.name, dockerfile, folder / "log")
             return self._export((folder / "id").read_text().strip(), into, base)
+
+    def _name_for_user(self, image: Image) -> str:
+        """The engines cannot run straight from every folder, so such an image is loaded and named after its tag."""
+        if not image.ref.startswith("oci:"):
+            return image.ref
+        loaded = self.load(image)
+        if not (image.tag and image.repository.name):
+            return loaded
+        name = f"{LOCAL_PREFIX}{image.repository.name}:{image.tag}"
+        self._call(f"name {image.ref}", "tag", loaded, name)
+        return name
 
     def _run_command(self, container: Container) -> list[str]:
         settings = {

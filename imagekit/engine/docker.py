@@ -41,8 +41,7 @@ class Docker(Engine):
         return None if shutil.which("nvidia-container-runtime-hook") else GPU_SETUP
 
     def run_hint(self, image: Image) -> str:
-        name = self.load(image) if image.ref.startswith("oci:") else image.ref
-        return f"docker run --rm -it --network=host {shlex.quote(name)}"
+        return f"docker run --rm -it --network=host {shlex.quote(self._name_for_user(image))}"
 
     def _send(self, image: Image, name: str) -> None:
         """Docker opens no layer of an archive that it has already, on top of the same layers. So they are left out."""

@@ -34,10 +34,12 @@ class Podman(Engine):
         return None if any(b"nvidia.com/gpu" in spec.read_bytes() for spec in specs) else GPU_SETUP
 
     def run_hint(self, image: Image) -> str:
-        run = shlex.join([*self.program, "run", "--rm", "-it", "--network=host", *self._after, *limit_options()])
-        if image.ref.startswith("oci:"):
-            return f"{run} {shlex.quote(self.load(image))}"
-        return f"{run} {'--tls-verify=false ' * image.repository.is_plain_http()}{shlex.quote(image.ref)}"
+        options = [
+            *self._after,
+            *limit_options(),
+            *(["--tls-verify=false"] if image.repository.is_plain_http() else []),
+        ]
+        return shlex.join([*self.program, "run", "--rm", "-it", "--network=host", *options, self._name_for_user(image)])
 
     def _send(self, image: Image, name: str) -> None:
         """Podman knows its layers by their digests, and opens no blob that it has."""

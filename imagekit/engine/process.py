@@ -21,13 +21,21 @@ class TimedOut(Trouble):
     """A container, or the engine itself, ran past its time limit."""
 
 
+def environment(extra: Mapping[str, str] | None = None) -> dict[str, str]:
+    env = {**os.environ, **(extra or {})}
+    file = env.pop("REGISTRY_AUTH_FILE", "")
+    if os.path.exists(file):  # Before the first login it is missing, and Podman would then run nothing.
+        env["REGISTRY_AUTH_FILE"] = os.path.abspath(file)
+    return env
+
+
 @contextmanager
 def running(
     command: Sequence[str], env: Mapping[str, str] | None = None, **options: Any
 ) -> Iterator[subprocess.Popen[Any]]:
     """A process that is asked to end if the block fails. Killed outright, an engine leaves work half done."""
     options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
-    with subprocess.Popen(command, env={**os.environ, **(env or {})}, **options) as process:
+    with subprocess.Popen(command, env=environment(env), **options) as process:
         try:
             yield process
         except BaseException:
