@@ -11,7 +11,10 @@ from imagekit.oci.repository import Repository
 
 
 class Draft(Repository):
-    """Reads fall through to the real repository. A file that it is given must stay until `commit`."""
+    """Reads fall through to the real repository. A file that it is given must stay until `commit`.
+
+    An engine fetches an image by itself, so it can run only what has been committed.
+    """
 
     def __init__(self, real: Repository) -> None:
         self.name, self.location = real.name, real.location
@@ -47,10 +50,6 @@ class Draft(Repository):
 
     def has_blob(self, digest: str) -> bool:
         return digest in self._blobs or self._real.has_blob(digest)
-
-    def blob_file(self, digest: str) -> Path | None:
-        source = self._blobs.get(digest)
-        return self._real.blob_file(digest) if source is None else source if isinstance(source, Path) else None
 
     def open_unchecked(self, digest: str, offset: int = 0) -> AbstractContextManager[BinaryIO]:
         source = self._blobs.get(digest)

@@ -169,5 +169,5 @@ def _check_release(matrix: Matrix, draft: Overlaid, record: Record) -> bytes:
     if problems := freeze_problems(draft.contents, contents, record.overlay.project):
         raise Refused(f"The overlay of {name} changes the freeze: {'; '.join(problems[:5])}.", "Use `requirements`.")
     if draft.project and not checks_passed(matrix, draft.candidate, draft.image):
-        run_checks(matrix, draft.candidate, image=draft.image)
+        run_checks(matrix, draft.candidate, image=draft.store())
     return make_sbom(record, contents, draft.candidate.lock)

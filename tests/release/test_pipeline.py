@@ -91,6 +91,7 @@ def test_the_gate_writes_the_step_summary(pipeline):
 def test_gate_and_promote_neither_read_nor_send_a_layer_of_the_candidate(pipeline, tag):
     layers = [layer.digest.partition(":")[2] for layer in pipeline.team.image(tag).layers[:-1]]
     requests = [*pipeline.requests[tag]["gate"], *pipeline.requests[tag]["promote"]]
+    requests = [(method, path) for method, path in requests if "/blobs/" in path]
     about_layers = [(method, path) for method, path in requests if any(digest in path for digest in layers)]
     assert any("mount=" in path for _, path in about_layers)
     assert [(method, path) for method, path in about_layers if method != "HEAD" and "mount=" not in path] == []
