@@ -10,7 +10,6 @@ import random
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 CAUSE = b"\n[rank3]: torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB\n"
@@ -39,19 +38,18 @@ def write_log(path: Path, shape: str, megabytes: int) -> None:
 
 
 def measure(log: Path) -> tuple[str, float, float]:
-    """The class, the seconds, and the peak memory in MB."""
-    started = time.monotonic()
+    """The class, the CPU seconds, and the peak memory in MB."""
     command = [sys.executable, "-m", "imagekit", "explain", str(log), "--json"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, cwd=log.parent) as process:
         assert process.stdout
         name = json.load(process.stdout)["class"]
         usage = os.wait4(process.pid, 0)[2]
-    return name, time.monotonic() - started, usage.ru_maxrss / 1000
+    return name, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1000
 
 
 def main(megabytes: int) -> None:
     random.seed(0)
-    print("| log | size | class | time | peak memory |\n|---|---|---|---|---|")
+    print("| log | size | class | CPU time | peak memory |\n|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         log = Path(folder) / "job.log"
         for shape in SHAPES:

@@ -37,6 +37,8 @@ def bisect(matrix: Matrix, pattern: str, good: str, *, twins: bool = False, runn
         moved = "The base image has moved since. " if old.base_digest != new.base_digest else ""
         message = f"{cell.id} fails with the packages of {good} too: {trials.done[frozenset()].line}"
         raise Refused(message, f"{moved}Name an older lock, or look for the cause in the base, the job or the model.")
+    # A mix can also break in a way of its own, which is not what the user asked about.
+    faults.sort(key=lambda fault: trials.done[fault.whole].failure != trials.done[everything].failure)
     return Bisection(cell.id, old, new, faults, list(trials.done.values()))
 
 

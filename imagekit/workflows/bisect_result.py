@@ -37,7 +37,7 @@ class Bisection:
     good: Lock
     bad: Lock
     faults: Sequence[Fault]
-    """Each breaks the cell without the others. The smallest comes first."""
+    """Each breaks the cell without the others. The first is the answer."""
     trials: Sequence[Trial]
 
     @property
@@ -88,7 +88,7 @@ class Bisection:
             (name, _shown(self.good, name), _shown(self.bad, name), "" if name in fault.culprits else "needed by them")
             for name in [*sorted(fault.culprits), *sorted(fault.needed)]
         ]
-        together = sorted(fault.culprits | fault.needed)
+        together = sorted(fault.whole)
         trial = next(trial for trial in self.trials if trial.bumps == together)
         verb = "breaks with" if first else "also breaks with"
         title = f"{self.cell} {verb} {'this bump' if len(together) == 1 else 'these bumps together'}:"

@@ -38,6 +38,11 @@ class Fault:
     held: Names
     """The fewest bumps to leave out, so that this fault is avoided."""
 
+    @property
+    def whole(self) -> Names:
+        """The set that was seen to fail."""
+        return self.culprits | self.needed
+
 
 def find_faults(bumps: Bumps, fails: Callable[[Names], bool]) -> list[Fault] | None:
     """Every fault, the smallest first. All bumps but the `held` ones were seen to pass.

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.project import Project
 
-FREE = ["alpha", "bravo", "charlie", "delta"]
+FREE = ["alpha", "charlie", "delta"]
 CHECK = """
 import importlib.metadata, sys
 new = {d.name for d in importlib.metadata.distributions() if d.version == "2.0"}
@@ -25,7 +25,6 @@ JOBS = {
     "one": job("charlie"),
     "pair": job("alpha", "delta"),
     "pinned": job("kernels"),
-    "resumed": job("bravo"),
     "sound": job("absent"),
     "hopeless": job(),
     "after": {**job("absent"), "needs": ["one"]},
@@ -37,9 +36,8 @@ def git(project, *arguments):
     subprocess.run(["git", *identity, *arguments], cwd=project.folder, check=True, capture_output=True)
 
 
-def lock_at(project, version, jobs, held=()):
-    versions = dict.fromkeys([*FREE, "core"], version) | dict(pin.split("==") for pin in held)
-    requirements = [f"{name}=={wanted}" for name, wanted in versions.items()]
+def lock_at(project, version, jobs):
+    requirements = [f"{name}=={version}" for name in [*FREE, "core"]]
     project.matrix({"app": {"requirements": requirements, "bytecode": False}}, jobs)
     project.run("lock")
 
@@ -71,7 +69,7 @@ def test_one_culprit_is_found_and_the_project_is_left_alone(project):
     before = state()
     result = project.run("bisect", "app/one", "--good", "good.txt", "--json").json
     assert (result["culprits"], result["pins"]) == (["charlie"], ["charlie==1.0"])
-    assert len(result["trials"]) <= 6
+    assert len(result["trials"]) <= 5
     assert state() == before
     assert project.run("gate", "--json", expect=1).json["cells"]["app/one"]["status"] == "fail"
 
@@ -81,10 +79,15 @@ def test_one_culprit_is_found_and_the_project_is_left_alone(project):
     assert again.endswith("\n  charlie==1.0\n")
 
 
-def test_two_that_break_it_only_together(project):
+def test_two_that_break_it_only_together_are_found_after_an_interruption(project):
+    with project.start("bisect", "app/pair", "--good", "HEAD") as process:
+        assert any(line.startswith("trial 2:") for line in process.stderr)
+        process.send_signal(signal.SIGTERM)
+        process.communicate()
     result = project.run("bisect", "app/pair", "--good", "HEAD", "--json").json
     assert result["culprits"] == ["alpha", "delta"]
     assert result["pins"] in (["alpha==1.0"], ["delta==1.0"])
+    assert 0 < result["runs"] <= len(result["trials"]) - 2
 
 
 def test_packages_that_pin_each_other_move_together(project):
@@ -97,16 +100,6 @@ def test_a_cell_fails_with_the_cell_that_it_needs(project):
     assert project.run("bisect", "app/after", "--good", "good.txt", "--json").json["culprits"] == ["charlie"]
 
 
-def test_an_interrupted_search_goes_on(project):
-    with project.start("bisect", "app/resumed", "--good", "good.txt") as process:
-        assert any(line.startswith("trial 2:") for line in process.stderr)
-        process.send_signal(signal.SIGTERM)
-        process.communicate()
-    result = project.run("bisect", "app/resumed", "--good", "good.txt", "--json").json
-    assert result["culprits"] == ["bravo"]
-    assert 0 < result["runs"] <= len(result["trials"]) - 2
-
-
 @pytest.mark.parametrize(
     ("arguments", "code", "message"),
     [
@@ -114,7 +107,7 @@ def test_an_interrupted_search_goes_on(project):
         (["app/hopeless", "--good", "good.txt"], 1, "fails with the packages of good.txt too"),
         (["app/one", "--good", "lockfiles/app.txt"], 2, "pins the same packages"),
         (["app/one", "--good", "v9"], 2, "no file, no release of app and no git revision"),
-        (["app/*", "--good", "good.txt"], 2, "matches 7 cells"),
+        (["app/*", "--good", "good.txt"], 2, "matches 6 cells"),
         (["app/one", "--good", "good.txt", "--twins"], 2, "twin"),
     ],
 )

@@ -59,7 +59,7 @@ def test_faults_are_minimal_and_only_installable_sets_are_run(edges, causes):
     assert len(runs) == len(set(runs))
     assert all(needs[name] <= taken for taken in runs for name in taken)
     for fault in faults:
-        whole = fault.culprits | fault.needed
+        whole = fault.whole
         assert whole in runs
         assert fails(whole)
         assert not any(fails(whole - bumps.with_dependents({name})) for name in whole)
