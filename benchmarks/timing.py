@@ -6,12 +6,14 @@ import resource
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 IMAGEKIT = [sys.executable, "-m", "imagekit"]
+_BYTECODE = tempfile.TemporaryDirectory()  # An installed copy has bytecode; a checkout may not be allowed to write it.
 
 
 @dataclass(frozen=True)
@@ -29,8 +31,9 @@ def measure(command: Sequence[str], runs: int, folder: Path | None = None, expec
 
 
 def _once(command: Sequence[str], folder: Path | None, expect: int) -> tuple[float, float]:
+    env = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": _BYTECODE.name}
     cpu, wall = _children_cpu(), time.perf_counter()
-    done = subprocess.run(command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
+    done = subprocess.run(command, cwd=folder, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
     if done.returncode != expect or "Traceback" in done.stderr:
         sys.exit(f"{' '.join(command)} exited {done.returncode}, not {expect}:\n{done.stderr}")
     return time.perf_counter() - wall, _children_cpu() - cpu

@@ -35,7 +35,7 @@ def verdict_text(verdict: "Verdict") -> str:
 
 def verdict_markdown(verdict: "Verdict") -> str:
     """The step summary of GitHub Actions."""
-    return summary(verdict, limit=STEP_SUMMARY_LIMIT)
+    return summary(verdict, rows_of(verdict), limit=STEP_SUMMARY_LIMIT)
 
 
 def _joined(*blocks: str) -> str:

@@ -10,6 +10,7 @@ from imagekit.report.text import count
 def comment(report: Report) -> str:
     return summary(
         report.verdict,
+        report.rows,
         limit=COMMENT_LIMIT,
         components=[_components(name, packages) for name, packages in report.packages.items()],
         changes=[_changes(name, packages) for name, packages in report.packages.items()],

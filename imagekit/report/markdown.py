@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 from imagekit.report.text import count, one_line, web_address
 
@@ -11,6 +12,7 @@ _SYNTAX = re.compile(r"[\\`*\[\]<>|~&$]|(?<![^\W_])_|_(?![^\W_])|^[#+=-]")
 _MENTION = re.compile(r"(?<![\w/])@(?=\w)|#(?=\d)")
 
 
+@lru_cache(maxsize=1024)  # A large matrix repeats the same few names.
 def escape(text: str, limit: int | None = None) -> str:
     return _MENTION.sub("\\g<0>\u2060", _SYNTAX.sub(r"\\\g<0>", one_line(text, limit)))
 

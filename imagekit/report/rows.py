@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from imagekit.matrix.jobs import Waiver
@@ -58,7 +59,7 @@ class Row:
             return f"exit code {self.evidence.exit_code}" if self.evidence.exit_code is not None else ""
         return "not run" if self.waiver else "no evidence that counts"
 
-    @property
+    @cached_property
     def marks(self) -> list[str]:
         """What a reader should know beside the status, a word or two each."""
         evidence = self.evidence
@@ -73,15 +74,15 @@ class Row:
         }
         return [mark for mark, applies in marks.items() if applies]
 
-    @property
+    @cached_property
     def skipped(self) -> list[tuple[str, str]]:
         return [(name, detail) for name, status, detail in self.outcome.checks if status == "skipped"]
 
-    @property
+    @cached_property
     def routine(self) -> bool:
         return self.status == "pass" and not self.marks and not self.notes
 
-    @property
+    @cached_property
     def gpu_hours(self) -> float:
         if self.attempts:
             return sum(attempt.gpu_hours for attempt in self.attempts)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from imagekit.report.markdown import Block, escape, fit, link, table, table_row
-from imagekit.report.rows import Row, blockers, headline, identity, rows_of, spending, tally, terms, urgent_first
+from imagekit.report.rows import Row, blockers, headline, identity, spending, tally, terms, urgent_first
 from imagekit.report.text import count, hours
 
 if TYPE_CHECKING:
@@ -19,9 +19,10 @@ _MOST_UNFOLDED = 40
 _LONGEST = 240
 
 
-def summary(verdict: "Verdict", *, limit: int, components: Sequence[Block] = (), changes: Sequence[Block] = ()) -> str:
+def summary(
+    verdict: "Verdict", rows: list[Row], *, limit: int, components: Sequence[Block] = (), changes: Sequence[Block] = ()
+) -> str:
     """`components` stand before the cells and `changes` after them."""
-    rows = rows_of(verdict)
     top = f"## {_SIGNS['pass' if verdict.open else 'fail']} {headline(verdict)}\n\n{tally(rows)}; {spending(rows)}."
     main, folded = _cells(rows)
     waivers, remarks, images = _waivers(verdict), _remarks(verdict), _images(verdict)

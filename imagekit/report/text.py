@@ -12,7 +12,7 @@ _LONGEST_ADDRESS = 2000
 
 
 def printable(text: str) -> str:
-    return text if text.isprintable() else _UNPRINTABLE.sub("", text)
+    return text if text.replace("\n", "").isprintable() else _UNPRINTABLE.sub("", text)
 
 
 def one_line(text: str, limit: int | None = None) -> str:
