@@ -8,7 +8,7 @@ import shutil
 import ssl
 import subprocess
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
@@ -21,7 +21,7 @@ from imagekit.errors import Trouble
 from imagekit.events import Advance
 from imagekit.packages.addresses import USERINFO, login_of, redact
 from imagekit.packages.places import Places, index_login
-from imagekit.packages.uv import Unreachable
+from imagekit.packages.uv import LOGIN_HINT, Unreachable
 
 T = TypeVar("T")
 Login = tuple[str, str]
@@ -31,6 +31,12 @@ _TRANSIENT = {408, 425, 429, 500, 502, 503, 504}
 
 class _Missing(Trouble):
     """The server has no such page or file."""
+
+
+class _Denied(Trouble):
+    def __init__(self, answer: str, status: int) -> None:
+        super().__init__(f"Access was refused: {answer}.", LOGIN_HINT)
+        self.status = status
 
 
 class Client:
@@ -57,6 +63,17 @@ class Client:
             return self._retrying(url, attempt)
         except _Missing:
             return "", url
+
+    def check_access(self, url: str, refusals: Collection[int]) -> None:
+        """Raise if the page answers with one of those codes. Any other fault is left to whoever reads it."""
+        try:
+            with self._open("GET", url, {"Accept": _PAGE_TYPES}):
+                pass
+        except _Denied as denied:
+            if denied.status in refusals:
+                raise
+        except (_Missing, httpx.HTTPError, httpx.InvalidURL):
+            pass
 
     def size(self, url: str) -> int | None:
         headers = {"Accept-Encoding": "identity"}
@@ -107,7 +124,7 @@ class Client:
             if response.status_code in (404, 410):
                 raise _Missing(f"{answer}.", "Check the address.")
             if not response.is_success:
-                raise Trouble(f"{answer}.", "Give credentials in ~/.netrc, or UV_INDEX_<NAME>_USERNAME and _PASSWORD.")
+                raise _Denied(answer, response.status_code)
             yield response
 
     def _login(self, url: str) -> Login | None:

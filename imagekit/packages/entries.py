@@ -108,7 +108,7 @@ def _direct(text: str, folders: list[Path]) -> Entry:
     folder = next((f for f in folders if not is_remote(location) and local_path(location, f).exists()), folders[0])
     url = as_url(location, folder)
     if name is None and "egg" in details:
-        name, extras = _split_extras(details["egg"])
+        name, extras = _split_extras(details["egg"] + (f"[{extras}]" if extras else ""))
     if name is None and url.endswith(".whl") and (parsed := name_and_version(file_name(url))):
         name = parsed[0]
     return Entry(

@@ -47,9 +47,11 @@ def foreign_packages(matrix: Matrix, name: str, target: Target) -> list[Package]
     document, environment = read_toml(path), marker_environment(target)
     try:
         _check(document, foreign, environment)
-        if "lock-version" in document:
-            return _select_from_pylock(document, foreign, environment)
-        return select_from_uv_lock(document, foreign, environment)
+        select = _select_from_pylock if "lock-version" in document else select_from_uv_lock
+        packages = select(document, foreign, environment)
+        for package in packages:
+            links_of(package, path.parent)
+        return packages
     except (KeyError, TypeError, AttributeError, ValueError) as error:
         raise BadInput(f"{foreign.path} is damaged ({error!r}).", "Write it again with its own tool.") from error
 

@@ -46,7 +46,7 @@ def offer_for(name: str, choice: Choice, solver: Solver, fetcher: Fetcher) -> Of
     problem = solver.problem
     links = [link for page in _pages(name, choice, problem) for link in fetcher.listing(page)]
     links = [link for link in links if _is_of(link, name, str(choice.version)) and _is_allowed(link, name, problem)]
-    return Offer(name, choice.version, sorted(links, key=lambda link: link.yanked), index=choice.index)
+    return Offer(name, choice.version, links, index=choice.index)
 
 
 def _by_address(name: str, entry: Entry, solver: Solver) -> Offer:

@@ -50,6 +50,7 @@ class Pinner:
         target, label = self.solver.problem.target, f"{offer.name} {offer.version}"
         offered = fitting_wheels(offer.links, target)
         offered += [link for link in offer.links if not link.filename.endswith(".whl")]
+        offered.sort(key=lambda link: link.yanked)
         if before and before.is_wheel:
             offered.sort(key=lambda link: (link.filename != before.filename, link.sha256 not in (None, before.sha256)))
         if not offered:

@@ -1,12 +1,17 @@
 """What a Python project's folder declares, read without running any of its code."""
 
+import ast
 import configparser
+import re
 import tomllib
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from imagekit.errors import BadInput
 from imagekit.files import read_text
+
+_SETUP = ("setup", "setuptools.setup")
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -45,13 +50,30 @@ def declared_dependencies(folder: Path) -> list[str] | None:
     if files := table(document, "tool", "setuptools", "dynamic", "dependencies").get("file"):
         names = [files] if isinstance(files, str) else files
         return [line for name in names for line in read_text(folder / name).splitlines()]
-    return None if (folder / "setup.py").exists() else _from_setup_cfg(folder / "setup.cfg")
+    if (folder / "setup.py").is_file():
+        return _from_setup_py(folder)
+    return _from_setup_cfg(folder / "setup.cfg")
 
 
 def declaring_texts(folder: Path) -> list[str]:
-    """The files from which a build usually takes the dependencies."""
+    """The files from which a build usually takes the dependencies, without the project's own version."""
     patterns = ("pyproject.toml", "setup.py", "setup.cfg", "requirements*.txt", "requirements/*.txt")
-    return [read_text(path) for pattern in patterns for path in sorted(folder.glob(pattern))]
+    texts = [read_text(path) for pattern in patterns for path in sorted(folder.glob(pattern))]
+    return [re.sub(r"(?m)^\s*(__)?version(__)?\s*=.*$", "", text) for text in texts]
+
+
+def _from_setup_py(folder: Path) -> list[str] | None:
+    """An `install_requires` that is written out in the one call of `setup`."""
+    with suppress(SyntaxError, ValueError, TypeError, RecursionError):
+        nodes = ast.walk(ast.parse(read_text(folder / "setup.py")))
+        [call] = [node for node in nodes if isinstance(node, ast.Call) and ast.unparse(node.func) in _SETUP]
+        arguments = {keyword.arg: keyword.value for keyword in call.keywords}
+        if "install_requires" in arguments:
+            needs = ast.literal_eval(arguments["install_requires"])
+            return needs.splitlines() if isinstance(needs, str) else list(map(str, needs))
+        if None not in arguments:
+            return _from_setup_cfg(folder / "setup.cfg") if (folder / "setup.cfg").exists() else []
+    return None
 
 
 def _from_setup_cfg(path: Path) -> list[str] | None:

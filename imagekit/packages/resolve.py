@@ -19,6 +19,7 @@ from imagekit.packages.lock import Lock, Pin, Target
 from imagekit.packages.places import Places
 from imagekit.packages.requirements import wanted_by
 from imagekit.packages.resolution import Resolution
+from imagekit.packages.settings import Index
 from imagekit.packages.uv import Conflict, Unreachable
 
 _ABSENT = re.compile(r"was not found|no version of|no versions of|has no wheels|only [^.]*[<>]\S+ (is|are) available")
@@ -48,16 +49,27 @@ def resolve(
         target_changed=bool(previous and (previous.python, previous.platform) != (lock.python, lock.platform)),
     )
     fetcher = Fetcher(matrix, name)
+    places = fetcher.places
+    _check_access(fetcher, [*places.own_indexes, *places.file_indexes, *places.machine.uv_indexes], "pip", {401})
     try:
         pins, inherited = _wherever_reachable(matrix, name, target, earlier, fetcher)
     except Conflict as conflict:
-        raise Conflict(
-            f"The requirements of {name} conflict (Python {target.python}, {target.platform}).\n{conflict.message}",
-            "Change one of those requirements, or replace what a package declares under `overrides`.",
-        ) from conflict
+        hint = "Change one of those requirements, or replace what a package declares under `overrides`."
+        if absent := re.search(r"([\w.-]+) was not found", conflict.message):
+            _check_access(fetcher, places.indexes(), absent[1], {401, 403})
+            hint = f"Check the spelling of {absent[1]}, or say where it is with `indexes` or `find_links`."
+        headline = f"The requirements of {name} cannot be met for Python {target.python} on {target.platform}"
+        raise Conflict(f"{headline}; they conflict:\n{conflict.message}", hint) from conflict
     lock = replace(lock, pins=pins, inherited=inherited, find_links=_project_links(matrix, fetcher.places))
     _check_source_builds(matrix, name, lock)
     return lock
+
+
+def _check_access(fetcher: Fetcher, indexes: list[Index], package: str, refusals: set[int]) -> None:
+    """uv passes over an index that refuses it, and would take a stranger's package of the same name from the next."""
+    for index in indexes:
+        if is_remote(index.url):
+            fetcher.client.check_access(f"{index.url.rstrip('/')}/{next(iter(index.packages), package)}/", refusals)
 
 
 def _wherever_reachable(

@@ -19,9 +19,7 @@ from imagekit.packages.entries import Entry
 from imagekit.packages.lock import Target
 from imagekit.packages.places import Places, index_login
 from imagekit.packages.tags import marker_environment, uv_platform
-from imagekit.packages.uv import run_uv
-
-_ROOT = "imagekit-image"
+from imagekit.packages.uv import ROOT_PROJECT, run_uv
 
 
 @dataclass(frozen=True)
@@ -130,7 +128,7 @@ class Solver:
             if entry.url:
                 tied.pop(str(entry.name), None)
         return [
-            *("[project]", f'name = "{_ROOT}"', 'version = "0"', f"dependencies = {_toml(list(tied))}"),
+            *("[project]", f'name = "{ROOT_PROJECT}"', 'version = "0"', f"dependencies = {_toml(list(tied))}"),
             "[tool.uv.sources]",
             *(f'{_toml(name)} = {{ index = "i{number}" }}' for name, number in tied.items()),
             *self._indexes("tool.uv.index"),

@@ -12,6 +12,8 @@ from imagekit import cache
 from imagekit.errors import BadInput, ImagekitError, Refused, Trouble
 from imagekit.packages.addresses import redact
 
+ROOT_PROJECT = "imagekit-image"
+LOGIN_HINT = "Give credentials in ~/.netrc, or in UV_INDEX_<NAME>_USERNAME and UV_INDEX_<NAME>_PASSWORD."
 # Any other of uv's variables could make two machines resolve one matrix differently.
 _HARMLESS = ("UV_CACHE_DIR", "UV_HTTP_", "UV_CONCURRENT_", "UV_OFFLINE", "UV_GIT_LFS", "UV_CREDENTIALS_DIR")
 _NETWORK = re.compile(
@@ -70,12 +72,12 @@ def default_index() -> str:
 def _failure(output: str, exit_code: int) -> ImagekitError:
     text = output[max(output.find("error: "), 0) :].removeprefix("error: ").strip()
     if _DENIED.search(text):
-        hint = "Give credentials in ~/.netrc, or in UV_INDEX_<NAME>_USERNAME and UV_INDEX_<NAME>_PASSWORD."
-        return Trouble(f"Access was refused: {text}", hint)
+        return Trouble(f"Access was refused: {text}", LOGIN_HINT)
     if _NETWORK.search(text):
         return Unreachable(text, "Check the network, and the index that pip's or uv's settings name.")
     if text.startswith("No solution found"):
-        return Conflict(re.sub(r"^ +(cause: )?", "", text.partition("\n")[2], flags=re.MULTILINE))
+        reasons = text.partition("\n")[2].replace(f"{ROOT_PROJECT} depends on", "you require")
+        return Conflict(re.sub(r"^ +(cause: )?", "", reasons, flags=re.MULTILINE))
     if "os error 28" in text or exit_code < 0:
         return Trouble(text or f"uv was ended by signal {-exit_code}.", "Check the free disk space and memory.")
     if re.search(r"The build backend returned an error|build-system\.requires|setup\.py` build", text):
