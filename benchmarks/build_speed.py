@@ -3,7 +3,7 @@
 Usage, as root, after tests/run has installed Docker and a registry:
     python -m benchmarks.build_speed --base oci:.base:bookworm --work FOLDER
 
-All three start from the same base, wheels on disk and empty caches, compile bytecode, and push to a registry on loopback.
+All three start from one base, wheels on disk and empty caches, compile bytecode, and push to a loopback registry.
 """
 
 import argparse
@@ -21,15 +21,14 @@ from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
 
-from imagekit.packages.fetch import Fetcher
-from imagekit.packages.lockfile import read_lock
-
 from imagekit import machine
 from imagekit.build.members import Member
 from imagekit.matrix.load import load_matrix
 from imagekit.oci.copy import copy_image
 from imagekit.oci.image import open_image
 from imagekit.oci.store import open_store
+from imagekit.packages.fetch import Fetcher
+from imagekit.packages.lockfile import read_lock
 from tests.support.parts import running_docker, running_registry
 from tests.support.project import OFFLINE, REPO
 

@@ -17,7 +17,7 @@ from imagekit.build.layers import share_index
 from imagekit.build.package_layers import Group, LayerMaker
 from imagekit.build.plan import plan_layers
 from imagekit.build.removal import paths_to_remove, write_removals
-from imagekit.build.scheme import VENV, Scheme, scheme_of, venv_scheme
+from imagekit.build.scheme import VENV, Scheme, scheme_of, unusual_folders, venv_scheme
 from imagekit.build.stores import notes_of, store_of
 from imagekit.build.venv import write_venv
 from imagekit.build.wheel_layout import bytecode_path
@@ -74,7 +74,7 @@ def build_image(
         added = _install(matrix, name, lock, foundation, base, lock.pins.values(), built, settings.env)
     contents = Contents([*base.layers, *((layer.descriptor, layer.index) for layer in added.layers)], added.env)
     found = [
-        *faults.find_faults(contents),
+        *faults.find_faults(contents, {pin.name for pin in lock.pins.values() if pin.direct}),
         *(faults.Fault(None, line) for line in collisions.describe(added.shared_paths)),
     ]
     facts = {"python": contents.python and contents.python.path, "faults": [asdict(fault) for fault in found]}
@@ -115,7 +115,8 @@ def _install(
     settings, python = matrix.images[name], python_of(matrix, name, base)
     _check_fits(name, settings, lock, base, python)
     scheme = scheme_of(base) if settings.inherit else venv_scheme(base, python.version)
-    maker = LayerMaker(matrix, name, scheme, choose_compiler(foundation, python) if settings.bytecode else None, built)
+    compiler = choose_compiler(foundation, python) if settings.bytecode else None
+    maker = LayerMaker(matrix, name, scheme, compiler, built, unusual_folders(base, scheme))
     env = {**foundation.env, **own_env}
     if settings.inherit:
         paths = paths_to_remove(base, base.packages.keys() - lock.inherited.keys())

@@ -33,7 +33,8 @@ _COMPLAINT = re.compile(r"(\S+) \S+ (?:(?:requires|has requirement) ([\w.-]+)|is
 def checks_passed(matrix: Matrix, candidate: Candidate, image: Image | None = None) -> bool:
     """Whether any machine has seen the checks pass, with the matrix's present `imports`."""
     image = image or candidate.image
-    return get_note(notes_of(store_of(matrix)), _tag(matrix, candidate, image)) == {"passed": image.digest}
+    note: object = get_note(notes_of(store_of(matrix)), _tag(matrix, candidate, image))
+    return note == {"passed": image.digest}
 
 
 def run_checks(

@@ -32,7 +32,7 @@ def find_collisions(layers: Sequence[Index]) -> list[Collision]:
     found = []
     for path, codes in sorted(shared.items()):
         owners = [owner for owner in codes if owner]
-        if owners and codes.get("") == index.FOLDER:
+        if owners and codes.get("", "").startswith(index.FOLDER):
             message = f"{owners[0]} ships /{path} as a file, and another package ships it as a folder."
             raise Refused(message, "They cannot be installed together. Remove one of them.")
         if len({codes[owner] for owner in owners}) > 1:

@@ -3,8 +3,8 @@
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 from imagekit.build.contents import Contents
@@ -38,9 +38,11 @@ def gpu_facts(contents: Contents) -> dict[str, Any]:
     }
 
 
-def find_faults(contents: Contents) -> list[Fault]:
+def find_faults(contents: Contents, required: Collection[str]) -> list[Fault]:
+    """Only a `required` package's fault can block. What others pull in may be there for its Python code alone."""
     libraries = _Libraries(contents)
-    faults = [fault for package in sorted(libraries.of) for fault in _faults_of(package, libraries)]
+    found = (fault for package in sorted(libraries.of) for fault in _faults_of(package, libraries))
+    faults = [replace(fault, blocks=fault.blocks and fault.package in required) for fault in found]
     if len(majors := _cuda_majors(contents)) > 1:
         listed = " and ".join(map(str, majors))
         faults.append(Fault(None, f"The image holds the runtimes of CUDA {listed}. The driver must run the newest."))

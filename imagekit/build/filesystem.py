@@ -17,9 +17,22 @@ _MAX_LINKS = 40  # The kernel's own limit.
 class Entry:
     kind: Literal["file", "dir", "link"]
     target: str | None = None
+    access: index.Access = index.USUAL
+    """Of a folder."""
 
 
-_PLAIN = {index.FILE: Entry("file"), index.FOLDER: Entry("dir")}
+_FILE, _FOLDER = Entry("file"), Entry("dir")
+
+
+def _entry(code: str) -> Entry:
+    if code[0] == index.FILE:
+        return _FILE
+    if code[0] == index.LINK:
+        return Entry("link", code[1:])
+    if code == index.FOLDER:
+        return _FOLDER
+    mode, owner, group = map(int, code[1:].split(":"))
+    return Entry("dir", access=(mode, owner, group))
 
 
 def parents(path: str) -> Iterator[str]:
@@ -82,15 +95,15 @@ class Filesystem:
         for path, code in added.items():
             folder, _, name = path.rpartition("/")
             if folder not in self.tree:
-                self.tree |= {above: _PLAIN[index.FOLDER] for above in parents(path) if above not in self.tree}
+                self.tree |= {above: _FOLDER for above in parents(path) if above not in self.tree}
             if not name.startswith(index.WHITEOUT):
-                self.tree[path] = _PLAIN.get(code[0]) or Entry("link", code[1:])
+                self.tree[path] = _entry(code)
 
     def _remove(self, added: dict[str, str]) -> None:
         """Drop what the whiteouts name, and the content of a folder that becomes something else."""
         gone, emptied = set(), set()
         for path in added.keys() & self.tree.keys():
-            if self.tree[path].kind == "dir" and added[path] != index.FOLDER:
+            if self.tree[path].kind == "dir" and added[path][0] != index.FOLDER:
                 emptied.add(path)
         for path in added:
             if index.WHITEOUT in path:

@@ -5,8 +5,9 @@ from typing import Any, Self
 
 from imagekit.oci.manifest import Descriptor
 
-VERSION = 1
+VERSION = 2
 FOLDER = "d"
+"""It is followed by mode, owner and group where they are not the usual ones."""
 FILE = "f"
 """In a package layer it is followed by the file's CRC and size, except for bytecode."""
 LINK = "l"
@@ -16,6 +17,14 @@ OPAQUE = ".wh..wh..opq"
 
 KEY = "dev.imagekit.key"
 PACKAGES = "dev.imagekit.packages"
+
+Access = tuple[int, int, int]
+"""Mode, owner and group."""
+USUAL: Access = (0o755, 0, 0)
+
+
+def folder_code(access: Access) -> str:
+    return FOLDER if access == USUAL else FOLDER + ":".join(map(str, access))
 
 
 @dataclass

@@ -3,7 +3,7 @@
 import hashlib
 import struct
 import tarfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from types import TracebackType
 from typing import Self
@@ -12,6 +12,7 @@ import isal
 from isal import isal_zlib
 
 from imagekit.build import elf, index
+from imagekit.build.filesystem import Entry
 from imagekit.build.index import Index, Layer
 from imagekit.build.members import Member
 from imagekit.build.probes import probe_for
@@ -36,7 +37,9 @@ class LayerWriter:
 
     layer: Layer
 
-    def __init__(self, file: Path, *, recompress: bool = False) -> None:
+    def __init__(self, file: Path, below: Mapping[str, Entry] | None = None, *, recompress: bool = False) -> None:
+        """A layer's folder replaces the mode and owner of the one below, so those in `below` are repeated."""
+        self._below = below or {}
         self.index = Index()
         self._file = file.open("wb", buffering=MIB)
         self._recompress = recompress
@@ -55,8 +58,9 @@ class LayerWriter:
                 descriptor = Descriptor(LAYER, f"sha256:{self._digest.hexdigest()}", self._file.tell())
                 self.layer = Layer(descriptor, f"sha256:{self._diff_id.hexdigest()}", self.index)
 
-    def add_folder(self, path: str, mode: int = 0o755) -> None:
-        self.index.add(self._header(path, tarfile.DIRTYPE, mode), index.FOLDER)
+    def add_folder(self, path: str) -> None:
+        access = entry.access if (entry := self._below.get(path.strip("/"))) else index.USUAL
+        self.index.add(self._header(path, tarfile.DIRTYPE, access[0], ids=access[1:]), index.folder_code(access))
 
     def add_link(self, path: str, target: str) -> None:
         self.index.add(self._header(path, tarfile.SYMTYPE, 0o777, target=target), index.LINK + target)
@@ -77,9 +81,12 @@ class LayerWriter:
         self._add(bytes(-size % _BLOCK))
         self.index.add(path, index.FILE, owner)
 
-    def _header(self, path: str, kind: bytes, mode: int, size: int = 0, target: str = "") -> str:
+    def _header(
+        self, path: str, kind: bytes, mode: int, size: int = 0, target: str = "", ids: tuple[int, int] = (0, 0)
+    ) -> str:
         info = tarfile.TarInfo(path.strip("/"))
         info.type, info.mode, info.size, info.linkname, info.mtime = kind, mode, size, target, MTIME
+        info.uid, info.gid = ids
         self._add(info.tobuf(tarfile.PAX_FORMAT, "utf-8"))
         return info.name
 

@@ -54,7 +54,7 @@ def index_of(repository: Repository, descriptor: Descriptor, notes: Repository |
     if listing := _cached_index(descriptor):
         return listing
     with cache.exclusive(_index_name(descriptor)):
-        listing = _cached_index(descriptor) or (notes and _noted_index(notes, descriptor))
+        listing = _cached_index(descriptor) or (_noted_index(notes, descriptor) if notes else None)
         listing = listing or _scan(repository, descriptor)
         _keep_index(None, descriptor, listing)
     return listing
@@ -117,9 +117,10 @@ def _list(listing: Index, archive: tarfile.TarFile, member: tarfile.TarInfo) -> 
     path = _clean(member.name)
     if not path:
         return
-    listing.add(
-        path, index.FOLDER if member.isdir() else index.LINK + member.linkname if member.issym() else index.FILE
-    )
+    if member.isdir():
+        listing.add(path, index.folder_code((member.mode & 0o7777, member.uid, member.gid)))
+    else:
+        listing.add(path, index.LINK + member.linkname if member.issym() else index.FILE)
     if member.islnk() and _clean(member.linkname) in listing.facts:
         listing.facts[path] = listing.facts[_clean(member.linkname)]
     elif member.isreg() and (probe := probe_for(path, member.size)) and (stream := archive.extractfile(member)):

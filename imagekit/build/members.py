@@ -7,6 +7,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from isal import igzip_lib, isal_zlib
 
@@ -15,6 +16,7 @@ from imagekit.files import MIB
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 _CHUNK = MIB
+_DAMAGE: tuple[Any, ...] = (isal_zlib.error, zipfile.BadZipFile, zlib.error, struct.error, RuntimeError, EOFError)
 
 
 class BadWheel(Refused):
@@ -53,7 +55,7 @@ class Member:
                 if size > self.size:
                     break
                 yield chunk
-        except (igzip_lib.IsalError, zipfile.BadZipFile, zlib.error, struct.error, RuntimeError, EOFError) as error:
+        except _DAMAGE as error:
             raise self._bad(f"cannot be unpacked ({error})") from error
         if (checksum, size) != (self.info.CRC, self.size):
             raise self._bad("has a wrong CRC or size")

@@ -10,6 +10,7 @@ from typing import TypeVar
 from imagekit import cache, events, machine
 from imagekit.build import layer as layer_format
 from imagekit.build.bytecode import Compiler, compile_wheels
+from imagekit.build.filesystem import Entry
 from imagekit.build.index import Layer
 from imagekit.build.layer import LayerWriter
 from imagekit.build.layers import find_layer, store_layer
@@ -39,19 +40,26 @@ class Group:
 
 class LayerMaker:
     def __init__(
-        self, matrix: Matrix, name: str, scheme: Scheme, compiler: Compiler | None, built: Mapping[str, Path]
+        self,
+        matrix: Matrix,
+        name: str,
+        scheme: Scheme,
+        compiler: Compiler | None,
+        built: Mapping[str, Path],
+        below: Mapping[str, Entry],
     ) -> None:
-        """`built` holds the wheel of each pin that was built from source."""
+        """`built` holds the wheel of each pin that was built from source, `below` the folders to keep as they are."""
         self.made: list[Layer] = []
         self._matrix, self._name, self._scheme, self._compiler = matrix, name, scheme, compiler
         self._repository, self._notes = store_of(matrix).repository(name), notes_of(store_of(matrix))
         self._recompress = matrix.images[name].layers == "recompress"
-        self._built = built
+        self._built, self._below = built, below
+        self._format = hash_json([layer_format.FORMAT, {path: entry.access for path, entry in below.items()}])
         self._built_hashes = {package: hash_file(path) for package, path in built.items()}
 
     def plain(self, inputs: object, write: Callable[[LayerWriter], None]) -> Layer:
         """A layer of no packages, which `write` fills and `inputs` describe."""
-        key = hash_json([layer_format.FORMAT, inputs])
+        key = hash_json([self._format, inputs])
         return self._find(key) or self._make(key, write)
 
     def packages(self, groups: Sequence[Group]) -> list[Layer]:
@@ -97,7 +105,7 @@ class LayerMaker:
         wheels = [[self._hash(pin), [text.decode() for text in _origin(pin).values()]] for pin in group.pins]
         compiler = self._compiler and self._compiler.version
         only = group.only and sorted(group.only)
-        return hash_json([layer_format.FORMAT, wheels, only, asdict(self._scheme), compiler, self._recompress])
+        return hash_json([self._format, wheels, only, asdict(self._scheme), compiler, self._recompress])
 
     def _find(self, key: str) -> Layer | None:
         return find_layer(self._repository, self._notes, key)
@@ -106,7 +114,7 @@ class LayerMaker:
         with cache.exclusive(f"layer-{key}"), cache.scratch() as folder:
             if layer := self._find(key):  # Another build made it meanwhile.
                 return layer
-            with LayerWriter(folder / "layer", recompress=self._recompress) as writer:
+            with LayerWriter(folder / "layer", self._below, recompress=self._recompress) as writer:
                 write(writer)
             layer = store_layer(self._repository, self._notes, writer.layer, folder / "layer", key, packages)
         self.made.append(layer)

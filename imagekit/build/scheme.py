@@ -4,6 +4,8 @@ import posixpath
 from dataclasses import dataclass
 
 from imagekit.build.contents import Contents
+from imagekit.build.filesystem import Entry, parents
+from imagekit.build.index import USUAL
 from imagekit.errors import BadInput
 
 VENV = "/opt/venv"
@@ -52,6 +54,15 @@ def scheme_of(contents: Contents) -> Scheme:
     top = [f"{data}/{name}" for name in ("bin", "etc", "include", "lib", "lib64", "man", "share")]
     links = _links(contents, [python.site, posixpath.dirname(python.site), *top, data])
     return Scheme(python.path, python.version, python.site, data, f"{data}/{include}/python{python.version}", links)
+
+
+def unusual_folders(contents: Contents, scheme: Scheme) -> dict[str, Entry]:
+    """The folders in and above the environment whose mode or owner is not the usual one."""
+    root = contents.resolve(scheme.data)
+    unusual = {path: entry for path, entry in contents.tree.items() if entry.access != USUAL}
+    return {
+        path: entry for path, entry in unusual.items() if f"{path}/".startswith(f"{root}/") or path in parents(root)
+    }
 
 
 def _links(contents: Contents, folders: list[str]) -> tuple[tuple[str, str], ...]:

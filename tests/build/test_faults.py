@@ -15,13 +15,13 @@ CUDA_12 = {"needs": ["libcudart.so.12", "libcuda.so.1"]}
 CUDA_13 = {"needs": ["libcudart.so.13"]}
 
 
-def faults(tmp_path, libraries, runtimes=(12,)):
+def faults(tmp_path, libraries, runtimes=(12,), required=("ext",)):
     files = {f"ext/{name}": shared_library(tmp_path / "cc", name, **needs) for name, needs in libraries.items()}
     runtime = {f"nvidia/lib/libcudart.so.{major}": "" for major in runtimes}
     layer, _, _ = layer_of(
         tmp_path, make_wheel(tmp_path, "ext", files=files), make_wheel(tmp_path, "rt", files=runtime)
     )
-    return find_faults(Contents([(None, LIBC), (layer.descriptor, layer.index)], {}))
+    return find_faults(Contents([(None, LIBC), (layer.descriptor, layer.index)], {}), required)
 
 
 @pytest.mark.parametrize(
@@ -51,6 +51,10 @@ def test_healthy_packages_raise_no_alarm(tmp_path, libraries):
 def test_what_an_extension_lacks_is_named(tmp_path, libraries, lacked, blocks):
     [fault] = faults(tmp_path, libraries)
     assert (fault.package, lacked in fault.message, fault.blocks) == ("ext", True, blocks)
+
+
+def test_a_package_that_another_pulled_in_only_warns(tmp_path):
+    assert [fault.blocks for fault in faults(tmp_path, {"_C.so": CUDA_13}, required=())] == [False]
 
 
 def test_mixed_cuda_majors_are_a_warning(tmp_path):

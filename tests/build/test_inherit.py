@@ -29,6 +29,7 @@ def inherited(request, tmp_path_factory, base):
     project.wheel("server", files=server, requires=["lib", "torch"], scripts={"serve": "server:main"})
     steps = [
         f"{INSTALLS[request.param]} server spin",
+        "chown 1000 /opt /usr/local/bin",
         f"mkdir -p {DISTRO}/distro {DISTRO}/distro-1.0.egg-info && touch {DISTRO}/distro/__init__.py",
         f"printf 'Name: distro\\nVersion: 1.0\\n' > {DISTRO}/distro-1.0.egg-info/PKG-INFO",
     ]
@@ -63,6 +64,10 @@ def test_the_base_keeps_what_no_requirement_changes(inherited):
 
 def test_the_bases_scripts_see_the_locked_packages(inherited):
     assert run_in(inherited, "serve") == "2\n"
+
+
+def test_the_bases_folders_keep_their_owner(inherited):
+    assert run_in(inherited, "stat -c %u /opt /usr/local/bin").split() == ["1000", "1000"]
 
 
 def test_nothing_is_left_of_what_was_replaced_or_uninstalled(inherited):
