@@ -1,30 +1,30 @@
 """The overlay: the team's own files, package and start command on top of a candidate."""
 
 import os
-import posixpath
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from packaging.utils import parse_wheel_filename
 
-from imagekit import cache, events
+from imagekit import cache
 from imagekit.build import overlay_rules
 from imagekit.build.assemble import assemble
-from imagekit.build.candidate import LABEL, Candidate
+from imagekit.build.candidate import Candidate
 from imagekit.build.contents import Contents, read_contents
+from imagekit.build.filesystem import parents
 from imagekit.build.index import Layer
 from imagekit.build.layer import LayerWriter
 from imagekit.build.overlay_draft import Draft
 from imagekit.build.overlay_files import Item, items_of, placed, project_items
 from imagekit.build.overlay_layers import additions_in
+from imagekit.build.overlay_start import settings, start_warnings
 from imagekit.build.overlay_tree import Tree
 from imagekit.build.stores import notes_of, store_of
 from imagekit.errors import Refused
 from imagekit.hashing import hash_json
-from imagekit.matrix.images import Overlay
 from imagekit.matrix.model import Matrix
 from imagekit.oci.image import Image
 
@@ -53,6 +53,7 @@ class Overlaid:
     key: str
     project: Project | None
     draft: Draft
+    warnings: list[str]
 
     def store(self) -> Image:
         return self.draft.commit(self.image)
@@ -78,8 +79,9 @@ def drafted(matrix: Matrix, candidate: Candidate) -> Iterator[Overlaid]:
     name, below = candidate.name, candidate.image
     overlay, key = matrix.images[name].overlay, overlay_key(matrix, name)
     contents = read_contents(below, notes_of(store_of(matrix)))
-    files = placed(matrix, overlay.copies, Tree(contents.tree))
-    changes = _settings(overlay, below, contents, files)
+    tree = Tree(contents.tree)
+    files = placed(matrix, overlay.copies, tree)
+    changes = settings(overlay, below, files)
     draft = Draft(below.repository)
     with cache.scratch() as scratch:
         layers, project = [], None
@@ -88,13 +90,22 @@ def drafted(matrix: Matrix, candidate: Candidate) -> Iterator[Overlaid]:
             draft.put_blob(scratch / "project", layer.descriptor.digest)
             layers.append(layer)
         if files:
-            layers.append(_files_layer(files, scratch / "files"))
+            layers.append(_files_layer(files, contents, scratch / "files"))
             draft.put_blob(scratch / "files", layers[-1].descriptor.digest)
         if overlay_key(matrix, name) != key:
             raise Refused(f"The overlay's files of {name} changed while they were read.", "Run the command again.")
         image = assemble(draft, below, layers, changes) if layers or changes else below
-        _check_thin(name, contents, image, len(below.layers), project)
-        yield Overlaid(candidate, contents, image, key, project, draft)
+        additions = additions_in(draft, image.layers[len(below.layers) :], project.layer if project else None)
+        _check_thin(name, contents, image, additions)
+        yield Overlaid(
+            candidate,
+            contents,
+            image,
+            key,
+            project,
+            draft,
+            list(start_warnings(image, Tree(additions.entries, tree), files)),
+        )
 
 
 def _describe(matrix: Matrix, source: str) -> list[object]:
@@ -102,10 +113,12 @@ def _describe(matrix: Matrix, source: str) -> list[object]:
     return [Path(source).name if items[0].kind == "file" else None, *(item.describe() for item in items)]
 
 
-def _files_layer(files: Mapping[str, Item], path: Path) -> Layer:
-    with LayerWriter(path) as writer:
-        for target, item in sorted(files.items()):
-            if item.kind == "dir":
+def _files_layer(files: Mapping[str, Item], contents: Contents, path: Path) -> Layer:
+    """Each folder above a file is written too, or an engine would reset its owner and mode."""
+    with LayerWriter(path, below=contents.tree) as writer:
+        for target in sorted({step for target in files for step in (target, *parents(target))}):
+            item = files.get(target)
+            if item is None or item.kind == "dir":
                 writer.add_folder(target)
             elif item.kind == "link":
                 writer.add_link(target, os.readlink(item.path))
@@ -128,45 +141,13 @@ def _project_layer(
             f"The overlay's project is named {name}, as a package that {candidate.name} holds already is.",
             "Remove it from the requirements, or rename the project.",
         )
-    with LayerWriter(path) as writer:
+    with LayerWriter(path, below=contents.tree) as writer:
         install_wheels(writer, [wheel], scheme_of(contents))
     return writer.layer, Project(name, str(version), writer.layer.descriptor.digest)
 
 
-def _settings(overlay: Overlay, below: Image, contents: Contents, files: Mapping[str, Item]) -> dict[str, Any]:
-    changes: dict[str, Any] = {}
-    if overlay.entrypoint is not None:
-        changes |= {"Entrypoint": overlay.entrypoint, "Cmd": []}  # As in a Dockerfile, it drops the base's arguments.
-    if overlay.cmd is not None:
-        changes["Cmd"] = overlay.cmd
-    if workdir := overlay.workdir or folder_of_main_module(overlay, below, files):
-        changes["WorkingDir"] = workdir
-    if own := [label for label in overlay.labels if label.startswith(LABEL)]:
-        raise Refused(f"The label {own[0]} is imagekit's own, and says what the build found.", "Rename it.")
-    if overlay.labels:
-        changes["Labels"] = below.labels | overlay.labels
-    return changes
-
-
-def folder_of_main_module(overlay: Overlay, below: Image, files: Mapping[str, Item]) -> str | None:
-    """Where `python -m NAME` finds the overlay's NAME, for an image that names no place to look."""
-    argv = [*(overlay.entrypoint or []), *(overlay.cmd or [])]
-    is_told = (below.config.get("config") or {}).get("WorkingDir", "/").strip("/") or "PYTHONPATH" in below.env
-    if is_told or "-m" not in argv[:-1] or not posixpath.basename(argv[0]).startswith("python"):
-        return None
-    module = argv[argv.index("-m") + 1].replace(".", "/")
-    endings = (f"/{module}/__main__.py", f"/{module}.py")
-    folders = [f"/{path}".removesuffix(end) for path in files for end in endings if f"/{path}".endswith(end)]
-    return min(folders, key=lambda folder: (folder.count("/"), folder), default=None)
-
-
-def _check_thin(name: str, contents: Contents, image: Image, below: int, project: Project | None) -> None:
-    additions = additions_in(image.repository, image.layers[below:], project.layer if project else None)
+def _check_thin(name: str, contents: Contents, image: Image, additions: overlay_rules.Additions) -> None:
     if problems := overlay_rules.problems(contents, image.config.get("config") or {}, additions):
         more = [f"and {len(problems) - _SHOWN:,} more"] if len(problems) > _SHOWN else []
         listed = "".join(f"\n  {problem}" for problem in [*problems[:_SHOWN], *more])
         raise Refused(f"The overlay of {name} could change the environment that was validated:{listed}", _ADVICE)
-    tree = Tree(additions.entries, Tree(contents.tree))
-    for path, entry in additions.entries.items():
-        if entry.kind == "link" and not tree.kind(tree.resolve(path)):
-            events.warn(f"/{path} in the overlay of {name} is a link to {entry.target}, which the image lacks.")

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from imagekit import cache
 from imagekit.build.dockerignore import Ignored, ignored_by
-from imagekit.build.filesystem import parents
 from imagekit.build.overlay_tree import Tree
 from imagekit.errors import BadInput
 from imagekit.hashing import hash_file
@@ -72,7 +71,7 @@ def project_items(matrix: Matrix, folder: str) -> list[Item]:
 
 
 def placed(matrix: Matrix, copies: Mapping[str, str], below: Tree) -> dict[str, Item]:
-    """Each item by its path in the image, with the folders above it that the image lacks. A later source wins.
+    """Each item by its path in the image. A later source wins.
 
     The image's links are followed, since a layer would otherwise replace a link with a folder.
     """
@@ -88,14 +87,15 @@ def placed(matrix: Matrix, copies: Mapping[str, str], below: Tree) -> dict[str, 
             path = below.resolve(folder, name) if item.kind == "dir" else posixpath.join(below.resolve(folder), name)
             if item.kind != "dir" or below.kind(path) != "dir":
                 found[path] = item
-    missing = {folder for path in found for folder in parents(path) if not below.kind(folder)}
-    return {**dict.fromkeys(missing, Item("", matrix.root.resolve())), **found}
+    return found
 
 
 def own_paths(matrix: Matrix) -> set[Path]:
     """imagekit's own files, and secrets. With `copy: {./: /app}`, a new waiver or result would change the image."""
     paths = [matrix.path, matrix.lockfiles, matrix.results, matrix.root / ".env", cache.root()]
-    paths += [matrix.root / "export" / name for name in matrix.images]
+    exports = matrix.root / "export"
+    exported = [path for name in matrix.images for pattern in (name, f"{name}-*") for path in exports.glob(pattern)]
+    paths += [exports] if exported and set(exports.iterdir()) == set(exported) else exported
     if matrix.registry.startswith("oci:"):
         paths.append(matrix.resolve(matrix.registry.removeprefix("oci:")))
     return {path.resolve() for path in paths}

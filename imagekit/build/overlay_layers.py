@@ -30,8 +30,10 @@ def additions_in(repository: Repository, layers: Iterable[Descriptor], project_l
 def _add(additions: Additions, path: str, member: tarfile.TarInfo, of_project: bool) -> None:
     if member.issym():
         additions.entries[path] = Entry("link", member.linkname)
+    elif member.isdir():
+        additions.entries[path] = Entry("dir", access=(member.mode & 0o7777, member.uid, member.gid))
     else:
-        additions.entries[path] = Entry("dir" if member.isdir() else "file")
+        additions.entries[path] = Entry("file")
     if of_project:
         additions.of_project.add(path)
     else:

@@ -126,7 +126,8 @@ class _Judge:
         if any(name.startswith(".wh.") for name in names):
             return "is named as a whiteout, which deletes a path of the candidate"
         if self.before.kind(path) == "dir" == self.after.kind(path):
-            return None
+            is_kept = self.before.entry(path) in (None, self.after.entry(path))
+            return None if is_kept else "is a folder of the candidate, and would get another owner or mode"
         if self.before.kind(path):
             return "exists in the candidate, and an overlay may only add new paths"
         if blocked := next((folder for folder in parents(path) if self.after.kind(folder) != "dir"), None):

@@ -67,23 +67,22 @@ def command(
     conclude(result, request, as_json)
 
 
-def conclude(result: "Result", request: "Request", as_json: bool, *, how_to_run: bool = False) -> NoReturn:
+def conclude(result: "Result", request: "Request", as_json: bool, *, whole_run: bool = False) -> NoReturn:
     from imagekit.report.cells import verdict_text
 
     document = {"tag": request.tag, "dry_run": request.dry_run, **result.to_json()}
-    parts = [verdict_text(result.verdict).rstrip()] if result.verdict and not as_json else []
-    if result.exit_code:
-        message = f"The gate is closed, so {request.tag} was not promoted."
-        document["error"] = {"message": message, "exit_code": result.exit_code}
-        if as_json and result.verdict:
-            click.echo(verdict_text(result.verdict).rstrip(), err=True)
-        click.echo(f"error: {message}", err=True)
-    if result.verdict and how_to_run:
+    if result.verdict and whole_run:
         write_step_summary(result.verdict)
-    parts += [_releases_text(result, request)] if result.promoted else []
-    if how_to_run and not as_json and not request.dry_run:
+    if result.verdict and not result.verdict.open:
+        message = f"The gate is closed, so {request.tag} was not promoted."
+        click.echo(verdict_text(result.verdict).rstrip(), err=as_json)
+        click.echo(f"error: {message}", err=True)
+        finish(as_json, document | {"error": {"message": message, "exit_code": result.exit_code}}, "", result.exit_code)
+    parts = [verdict_text(result.verdict).rstrip()] if result.verdict and not as_json else []
+    parts.append(_releases_text(result, request))
+    if whole_run and not as_json and not request.dry_run:
         parts += _run_hints(result)
-    finish(as_json, document, "\n\n".join(parts), result.exit_code)
+    finish(as_json, document, "\n\n".join(parts))
 
 
 def _releases_text(result: "Result", request: "Request") -> str:

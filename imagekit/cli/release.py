@@ -32,4 +32,4 @@ def command(
     matrix = load(matrix_path)
     request = Request(tag, aliases, to, dry_run)
     result = release(matrix, request, matrix.select_images(images), baseline=baseline, runner=runner)
-    conclude(result, request, as_json, how_to_run=True)
+    conclude(result, request, as_json, whole_run=True)

@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from imagekit.build.candidate import Candidate
-from imagekit.build.stores import store_of
+from imagekit.build.stores import notes_of, store_of
 from imagekit.errors import Refused, suggest
 from imagekit.matrix.model import Matrix
 from imagekit.oci.image import Image, NotFound, open_image
 from imagekit.packages.lock import Lock
 from imagekit.packages.lockfile import parse_lock
-from imagekit.release.history import last_release, releases_in
+from imagekit.release.history import last_release, release_tags
 from imagekit.release.record import Record, read_record
 from imagekit.release.tags import is_tag
 from imagekit.validate.evidence import Evidence
@@ -81,10 +81,10 @@ def find_baseline(
     matrix: Matrix, name: str, wanted: str | None = None, *, before: str | None = None
 ) -> Baseline | None:
     """`wanted` is a tag or any image reference. Without it, the last release; `before` is the tag being promoted."""
-    repository = store_of(matrix).repository(name)
+    repository, notes = store_of(matrix).repository(name), notes_of(store_of(matrix))
     platform = matrix.images[name].platform
     if wanted is None:
-        last = last_release(repository, before)
+        last = last_release(repository, notes, before)
         return Baseline(name, last.tag, last.image(), last.record()) if last else None
     if not is_tag(wanted):
         image = open_image(wanted, matrix.root, platform, matrix.plain_http)
@@ -92,7 +92,7 @@ def find_baseline(
     try:
         image = Image.load(repository, wanted, platform)
     except NotFound as error:
-        tags = [release.tag for release in releases_in(repository)]
+        tags = release_tags(repository, notes)
         hint = suggest(wanted, tags) if tags else f"{name} has no release yet."
         raise NotFound(f"{repository.ref(wanted)} does not exist.", hint) from error
     return Baseline(name, wanted, image, read_record(image, wanted))

@@ -44,8 +44,8 @@ def _against(cell: Cell, outcome: Outcome, before: Evidence | None) -> tuple[Out
     comparison = compare(now, before, cell.job.limits)
     limits = [Check(*check) for check in comparison.checks]
     outcome = replace(outcome, checks=[*outcome.checks, *limits])
-    if outcome.status == "pass" and (passed := [check.detail for check in limits if check.status == "fail"]):
-        line = "; ".join(passed)
+    if outcome.status == "pass" and (missed := [check.detail for check in limits if check.status == "fail"]):
+        line = "; ".join(missed)
         outcome = replace(outcome, status="fail", failure="check-failed", line=line, hint=_REGRESSION_HINT, flaky=False)
     return outcome, [*comparison.warnings, *comparison.notes]
 
@@ -68,7 +68,7 @@ def _change(cell: Cell, outcome: Outcome, baseline: Baseline) -> Change | None:
         return "new-cell" if baseline.record else None
     if outcome.status == "fail":
         return "known-failure" if failed_before else "new-failure"
-    return "fixed" if failed_before and outcome.status == "pass" else None
+    return "fixed" if failed_before and outcome.status == "pass" and outcome.evidence != before else None
 
 
 def waiver_states(matrix: Matrix, cells: Iterable[CellVerdict], today: date) -> tuple[tuple[Waiver, WaiverState], ...]:

@@ -1,11 +1,14 @@
 """The releases that a repository holds. A tag is a release if its image has a record that names the tag."""
 
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 
+from imagekit.hashing import hash_json
 from imagekit.oci.image import Image
 from imagekit.oci.manifest import Descriptor
+from imagekit.oci.notes import get_note, put_note
 from imagekit.oci.store import Repository
 from imagekit.release.record import CREATED, LINEAGE, RECORD, Record, attached, load_record
 from imagekit.release.tags import is_reserved
@@ -19,9 +22,9 @@ class Release:
     artifact: Descriptor
 
     @property
-    def order(self) -> tuple[str, str, str]:
+    def order(self) -> list[str]:
         """A patch sorts with the release that it patches, so mending an old line does not make it the baseline."""
-        return self.artifact.annotations.get(LINEAGE, ""), self.artifact.annotations.get(CREATED, ""), self.tag
+        return [self.artifact.annotations.get(LINEAGE, ""), self.artifact.annotations.get(CREATED, ""), self.tag]
 
     def image(self) -> Image:
         return Image.load(self.repository, self.digest)
@@ -37,17 +40,40 @@ def release_at(repository: Repository, tag: str) -> Release | None:
     return Release(repository, tag, manifest.digest, records[-1]) if manifest and records else None
 
 
-def releases_in(repository: Repository) -> list[Release]:
+def release_tags(repository: Repository, notes: Repository) -> list[str]:
     """Oldest first."""
-    tags = [tag for tag in repository.tags() if not is_reserved(tag)]
-    with ThreadPoolExecutor(8) as pool:
-        found = list(pool.map(partial(release_at, repository), tags))
-    return sorted(filter(None, found), key=lambda release: release.order)
+    orders = _orders(repository, get_note(notes, _note(repository)) or {})
+    return sorted((tag for tag in orders if orders[tag]), key=orders.__getitem__)
 
 
-def last_release(repository: Repository, before: str | None = None) -> Release | None:
+def last_release(repository: Repository, notes: Repository, before: str | None = None) -> Release | None:
     """The newest release, or where `before` is one, the newest before it."""
-    releases = releases_in(repository)
-    tags = [release.tag for release in releases]
-    earlier = releases[: tags.index(before)] if before in tags else releases
-    return earlier[-1] if earlier else None
+    tags = release_tags(repository, notes)
+    earlier = tags[: tags.index(before)] if before in tags else tags
+    return next(filter(None, (release_at(repository, tag) for tag in reversed(earlier))), None)
+
+
+def remember(repository: Repository, notes: Repository, promoted: str) -> None:
+    """Note what each tag is, so that finding the last release does not cost requests for every tag there is.
+
+    The note only saves time: a tag that it lacks is looked at.
+    """
+    noted = get_note(notes, _note(repository)) or {}
+    orders = _orders(repository, {tag: order for tag, order in noted.items() if tag != promoted})
+    if orders != noted:
+        put_note(notes, _note(repository), orders)
+
+
+def _orders(repository: Repository, known: Mapping[str, list[str]]) -> dict[str, list[str]]:
+    """For each tag its place among the releases, which is empty where it is none."""
+    tags = [tag for tag in repository.tags() if not is_reserved(tag)]
+    unknown = [tag for tag in tags if tag not in known]
+    with ThreadPoolExecutor(8) as pool:
+        found = {
+            release.tag: release.order for release in pool.map(partial(release_at, repository), unknown) if release
+        }
+    return {tag: known.get(tag) or found.get(tag, []) for tag in tags}
+
+
+def _note(repository: Repository) -> str:
+    return f"releases-{hash_json(repository.name)}"

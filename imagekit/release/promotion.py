@@ -5,17 +5,18 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any
 
+from imagekit import events
 from imagekit.build.candidate import Candidate
 from imagekit.build.checks import checks_passed, run_checks
 from imagekit.build.contents import read_contents
 from imagekit.build.overlay import Overlaid, drafted
-from imagekit.build.stores import store_of
+from imagekit.build.stores import notes_of, store_of
 from imagekit.errors import Refused
 from imagekit.matrix.model import Matrix
 from imagekit.oci.image import Image
 from imagekit.oci.store import Repository, open_store
 from imagekit.release.baseline import Baseline
-from imagekit.release.history import release_at
+from imagekit.release.history import release_at, remember
 from imagekit.release.integrity import freeze_problems, lock_problems
 from imagekit.release.publishing import Shipment, check_alias, check_tag, publish
 from imagekit.release.record import SBOM, Record, attached, content_of
@@ -90,6 +91,8 @@ def promote(
         promoted = {}
         for name, draft in drafts.items():
             _check_judged(draft, verdict)
+            for warning in draft.warnings:
+                events.warn(f"{name}: {warning}")
             record = make_record(request.tag, draft, verdict, (patching or {}).get(name), git)
             promoted[name] = _claim(matrix, name, draft.image, record, request)
         sboms = {name: _check_release(matrix, draft, promoted[name].record) for name, draft in drafts.items()}
@@ -104,14 +107,16 @@ def promote(
     write_summary(matrix, verdict, {name: release.to_json() for name, release in promoted.items()})
     for name, release in promoted.items():
         write_freeze(matrix, name, release.record.freeze)
+        remember(stored[name].repository, notes_of(store_of(matrix)), request.tag)
     return promoted
 
 
 def rehearse(matrix: Matrix, candidate: Candidate, request: Request) -> None:
-    """Refuse a thick overlay or a taken tag now, before any GPU time is spent on a release that cannot be."""
+    """Refuse a thick overlay, a taken tag or a missing login now, before any GPU time is spent."""
     with drafted(matrix, candidate) as draft:
         for repository in request.repositories(matrix, candidate.name):
-            check_tag(repository, request.tag, _as_released(draft, request.tag).image.digest)
+            if not check_tag(repository, request.tag, _as_released(draft, request.tag).image.digest):
+                repository.check_push()
 
 
 def promote_as_it_is(matrix: Matrix, releases: Mapping[str, Baseline], request: Request) -> dict[str, Promoted]:

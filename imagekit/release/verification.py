@@ -61,6 +61,8 @@ def _find_record(image: Image, tag: str | None) -> tuple[Record, list[str]]:
             f"{repository.ref(tag or image.digest)} has no release record.",
             "It was not written by `imagekit promote`, or was changed since, or was copied without its referrers.",
         )
+    if tag and not _holds(image, tag):
+        return load_record(repository, records[-1]), [f"{tag} holds an index that was put around the release"]
     if named := [item for item in records if tag and item.annotations.get(TAG) == tag]:
         return load_record(repository, named[-1]), []
     tagged = [item for item in records if _holds(image, item.annotations.get(TAG))]

@@ -12,8 +12,8 @@ from imagekit.build.contents import read_contents
 from imagekit.build.context import context_files, dockerfile_text, stage
 from imagekit.build.dockerfile import env_lines, render, stage_copies, system_steps
 from imagekit.build.foundation import foundation_of, open_base
-from imagekit.build.overlay import folder_of_main_module
 from imagekit.build.overlay_files import placed
+from imagekit.build.overlay_start import folder_of_main_module
 from imagekit.build.overlay_tree import Tree
 from imagekit.build.removal import paths_to_remove
 from imagekit.build.scheme import VENV

@@ -1,9 +1,11 @@
 """Baselines and waivers."""
 
 from datetime import date, timedelta
+from unittest import mock
 
 import pytest
 
+from imagekit.release import history
 from imagekit.release.judging import evaluate
 from imagekit.release.waivers import utc_today
 from tests.support.releases import job
@@ -109,6 +111,19 @@ def test_the_baseline_is_the_newest_release_and_neither_an_alias_nor_a_patch_of_
     assert baseline() == team.tags()["v10"]
     assert baseline("--baseline", "v9") == baseline("--baseline", "oci:images:app:v9") == team.tags()["v9"]
     assert "Did you mean 'v10'" in team.call("gate", "--baseline", "v100", expect=2).err
+
+
+def test_old_tags_are_not_looked_at_again_and_the_note_of_them_may_be_lost(team, monkeypatch):
+    repository = team.repository()
+    team.call("promote", "v1")
+    for number in range(20):
+        repository.put_manifest(team.image("v1").manifest, f"nightly-{number}")
+    team.call("promote", "v2")
+    with mock.patch.object(history, "release_at", wraps=history.release_at) as looked:
+        assert team.call("gate", "--json").json["images"]["app"]["baseline"]["tag"] == "v2"
+    assert looked.call_count == 1
+    monkeypatch.setattr(history, "get_note", lambda notes, tag: None)
+    assert team.call("gate", "--json").json["images"]["app"]["baseline"]["tag"] == "v2"
 
 
 def test_validate_runs_the_old_release_where_it_has_no_evidence(released):

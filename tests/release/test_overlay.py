@@ -47,11 +47,11 @@ def test_a_script_keeps_its_run_bit_and_gets_its_settings(team):
         "copy": {"start.sh": "/", "a b/ünï.py": "/srv/jobs/job-name.py"},
         "entrypoint": ["/start.sh"],
         "cmd": ["--port", 8000],
-        "workdir": "/srv",
+        "workdir": "/scratch",
         "labels": {"team": "infra"},
     }
     team.call("promote", "v1")
-    assert team.output("v1") == "/srv --port 8000\n1.0\n"
+    assert team.output("v1") == "/scratch --port 8000\n1.0\n"
     assert team.image("v1").labels["team"] == "infra"
     team.call("verify", "oci:images:app:v1")
 
@@ -74,6 +74,15 @@ def test_folders_of_the_candidate_keep_their_owner_and_mode(team):
     team.app["overlay"] = {"copy": {"worker": "/code/app"}, "cmd": listing}
     team.call("release", "v1")
     assert team.output("v1").splitlines() == ["750 1000 directory", "777 0 symbolic link", "644 0 regular empty file"]
+
+
+@pytest.mark.parametrize(
+    ("program", "warning"), [("/app/worker/__main__.py", "no run bit"), ("pyhton", "image lacks"), ("python", None)]
+)
+def test_a_release_that_could_not_start_is_pointed_out(team, program, warning):
+    team.app["overlay"]["entrypoint"] = [program]
+    said = team.call("promote", "v1", "--dry-run").err
+    assert warning in said if warning else "warning" not in said
 
 
 def test_a_missing_source_is_bad_input(team):

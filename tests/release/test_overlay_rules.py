@@ -113,6 +113,14 @@ def test_a_start_script_is_read_for_where_python_will_look():
     assert "installed module 'six'" in judge("app/start.sh app/vendor/six.py", config, scripts=script)[0]
 
 
+def test_a_layer_may_name_a_folder_of_the_candidate_but_not_open_it_up():
+    assert judge("root/ root/run.py") == []
+    candidate = SimpleNamespace(tree=entries(CANDIDATE), python=PYTHON)
+    assert (
+        "another owner or mode" in problems(candidate, {}, Additions({"root": Entry("dir", access=(0o777, 0, 0))}))[0]
+    )
+
+
 PROJECT = f"{SITE}/worker/__init__.py {SITE}/worker-1.0.dist-info/METADATA opt/venv/bin/worker"
 
 

@@ -8,6 +8,7 @@ from cyclonedx.validation.json import JsonStrictValidator
 
 from imagekit.build.assemble import assemble
 from imagekit.build.layer import LayerWriter
+from imagekit.oci.manifest import Manifest
 from imagekit.release.record import RECORD, SBOM, read_record
 from tests.support.releases import NO_ENGINE, Team
 
@@ -80,6 +81,12 @@ def test_a_layer_that_was_added_afterwards(released, tmp_path, path, checks):
     repository.put_blob(tmp_path / "layer")
     rewrite(released, assemble(repository, released.image("v1"), [writer.layer], {}))
     assert failed(released) == checks
+
+
+def test_a_release_that_was_wrapped_in_an_index(released):
+    released.repository().put_manifest(Manifest.build_index([released.image("v1").manifest.descriptor]), "v1")
+    assert failed(released) == {"tag"}
+    released.refused("promote", "v1", cause="other content")
 
 
 def test_a_variable_that_was_set_afterwards(released):
