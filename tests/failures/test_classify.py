@@ -126,6 +126,11 @@ def test_the_last_frame_tells_errors_apart(explain, last, file, name):
     assert explain(traceback(last, file)).name == name
 
 
+def test_a_typo_in_an_attribute_is_no_version_clash(explain):
+    inner = f'  File "{LIBRARY}/torch/nn/modules/module.py", line 9, in __getattr__'
+    assert explain(traceback(inner), "AttributeError: 'Net' object has no attribute 'fc3'").name == "unknown"
+
+
 @pytest.mark.parametrize(
     ("code", "name"), [(137, "host-oom"), (-9, "host-oom"), (124, "timeout"), (135, "shared-memory"), (139, "unknown")]
 )

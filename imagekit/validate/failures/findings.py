@@ -105,13 +105,14 @@ class _Reader:
         if sign("quoted").search(lowered):
             return
         if frame := _FRAME.search(line):
-            process.frame = frame[1]
+            process.frame = process.frame if "in __getattr" in line else frame[1]  # The caller asked for it.
         elif _is_source(line, previous):
             return
         elif sign("chain").search(lowered):
             process.chained = True
         elif "traceback (most recent call last)" in lowered:
             if not process.chained:
+                process.frame = ""
                 process.latest, process.excused = None, bool(sign("excuse").search(previous.lower()))
         elif is_mild(line):
             self._note_mild(number, line, process)
