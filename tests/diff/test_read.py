@@ -151,6 +151,8 @@ def test_a_damaged_table_is_named():
         'version = 1\npackage = 5\nrequires-python = "3"',
         'metadata = 5\nrequires-python = "3"',
         "x" * 5000,
+        "Title\n" + "a line of prose\n" * 11,
+        "six==1\n" * 51,
     ],
     ids=lambda text: text[:20],
 )

@@ -78,7 +78,7 @@ class PackageSet:
 
     def pulled_in_by(self, name: str) -> tuple[str, ...]:
         """The nearest of the user's own requirements that lead to a package; for one of those, itself."""
-        seen, waiting = {name}, [name]
+        seen, waiting = {name}, [name] if self.direct else []
         while waiting:
             if (current := waiting.pop()) not in self.direct:
                 parents = self.needed_by.get(current, set()) - seen

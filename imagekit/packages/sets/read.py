@@ -18,20 +18,31 @@ FORMATS = (
     "Give an imagekit lock, a requirements file, the output of `pip freeze` or `pip list`, "
     "uv.lock, pylock.toml, poetry.lock or a conda export."
 )
+MOST_PACKAGES = 20_000
+MOST_FOR_ONE_NAME = 50
+_UNREAD_FOR_EACH = 10
 _TOML = re.compile(r"""^[ \t]*(?:\[\[?[\w."-]+\]\]?[ \t]*$|(?:lock-version|requires-python) *= *["'])""", re.MULTILINE)
 _JSON = re.compile(r"\A\s*\{|^\[\s*(?:\{|\]\s*$)", re.MULTILINE)
 _CONDA_ENVIRONMENT = re.compile(r"^dependencies *:", re.MULTILINE)
 
 
 def read_set(text: str, label: str, opener: Opener | None = None) -> PackageSet:
-    """Lines that cannot be read are listed in the result. A file with no other lines is an error."""
+    """Lines that cannot be read are listed in the result. A file of little else is an error."""
     found = _read_document(unpasted(text), label) or read_listing(text, label, opener)
-    if found.unread and not found.entries:
+    _check(found)
+    return found
+
+
+def _check(found: PackageSet) -> None:
+    label = found.label
+    if len(found.entries) > MOST_PACKAGES or max(map(len, found.entries.values()), default=0) > MOST_FOR_ONE_NAME:
+        limits = f"{MOST_PACKAGES:,} packages, or {MOST_FOR_ONE_NAME} entries for one"
+        raise BadInput(f"{label} is over the limit of {limits}.", "Check that it is the right file.")
+    if len(found.unread) > _UNREAD_FOR_EACH * len(found.entries):
         where, line = found.unread[0]
-        raise BadInput(f"{label} names no package. Cannot read {where}: {line[:200]!r}", FORMATS)
+        raise BadInput(f"{label} is no list of packages. Cannot read {where}: {line[:200]!r}", FORMATS)
     if not found.entries and found.format != "imagekit lock":
         events.warn(f"{label} lists no package.")
-    return found
 
 
 def _read_document(text: str, label: str) -> PackageSet | None:
