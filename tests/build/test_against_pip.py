@@ -22,10 +22,11 @@ print(json.dumps(tree))
 """
 WITH_PIP = """
 python3 -m venv --without-pip /opt/venv
-/opt/venv/bin/python /project/wheels/pip-*.whl/pip install --quiet --no-index --find-links /project/wheels \
+/opt/venv/bin/python $(echo /project/wheels/pip-*.whl)/pip install --quiet --no-index --find-links /project/wheels \
     --force-reinstall --no-deps --require-hashes -r /project/lockfiles/app.txt >&2
+/opt/venv/bin/pip install --quiet --no-index --find-links /project/wheels --force-reinstall cv-headless >&2
 python3 -c "$1"
-"""
+"""  # pip lets the last install win a shared path, so the later name goes in once more.
 LONG = "odd/" + "a-long-folder-name/" * 12 + "x" * 120 + ".txt"
 LAUNCHERS = {"tool", "pip", "pip3", "pip3.11"}
 

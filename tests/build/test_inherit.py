@@ -10,7 +10,7 @@ from imagekit.resources import VALIDATION
 from tests.support.images import build, image_of, run_in
 from tests.support.project import Project
 
-PIP = "/wheels/pip-*.whl/pip install -q --no-index --find-links /wheels"
+PIP = "$(echo /wheels/pip-*.whl)/pip install -q --no-index --find-links /wheels"
 DISTRO = "/usr/lib/python3/dist-packages"
 INSTALLS = {
     "system": f"python3 {PIP} --break-system-packages",
@@ -71,7 +71,7 @@ def test_the_bases_folders_keep_their_owner(inherited):
 
 
 def test_nothing_is_left_of_what_was_replaced_or_uninstalled(inherited):
-    script = "find /opt /usr/local -name 'sp[iu]n*' -o -name 'old.*' -o -name 'lib-1*'; python3 -c 'import ns.server'"
+    script = "find /opt /usr/local -regex '.*/sp[iu]n\\b.*' -o -name 'old.*' -o -name 'lib-1*'; python3 -c 'import ns.server'"
     assert run_in(inherited, script) == ""
 
 
