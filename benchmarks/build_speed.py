@@ -67,7 +67,7 @@ class Bench:
         return {"seconds": seconds, "peak_mb": usage.ru_maxrss / 1000, "sent_mb": (self.stored() - before) / 1e6}
 
     def imagekit(self, *arguments: str, cache: str = "cache", **env: str) -> dict[str, float]:
-        settings = {**OFFLINE, "IMAGEKIT_CACHE": str(self.work / cache), **env}
+        settings = {**OFFLINE, "PYTHONDONTWRITEBYTECODE": "", "IMAGEKIT_CACHE": str(self.work / cache), **env}
         return self.run(sys.executable, "-m", "imagekit", *arguments, env=settings)
 
     def stored(self) -> int:

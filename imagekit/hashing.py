@@ -8,11 +8,12 @@ from pathlib import Path
 
 from imagekit.errors import BadInput
 
+_CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False)
 _NEVER_CONTENT = {"__pycache__", ".git"}
 
 
 def canonical_json(value: object) -> bytes:
-    return json.dumps(value, sort_keys=True, separators=(",", ":")).encode()
+    return _CANONICAL.encode(value).encode()
 
 
 def hash_json(value: object) -> str:

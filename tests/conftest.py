@@ -1,9 +1,13 @@
+import os
+
 import pytest
 from hypothesis import settings
 
 from tests.support.project import OFFLINE, REPO, Project
 
 pytest_plugins = ["tests.support.parts"]
+
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Or else each command that a test starts compiles imagekit anew.
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")

@@ -1,6 +1,8 @@
 """The entry point: finds the command, and turns errors into messages and exit codes."""
 
 import errno
+import gc
+import io
 import json
 import signal
 import sys
@@ -103,5 +105,11 @@ def _interrupt(number: int, frame: FrameType | None) -> None:
 
 
 def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace")  # A terminal that is not UTF-8 cannot show every name.
     signal.signal(signal.SIGTERM, _interrupt)  # So that SIGTERM cleans up as Ctrl-C does.
-    sys.exit(run(sys.argv[1:]))
+    gc.set_threshold(100_000)  # Evidence is many small objects without cycles, which the default scans over and over.
+    code = run(sys.argv[1:])
+    gc.freeze()  # Nor need they be scanned at exit.
+    sys.exit(code)

@@ -71,7 +71,7 @@ def test_the_bases_folders_keep_their_owner(inherited):
 
 
 def test_nothing_is_left_of_what_was_replaced_or_uninstalled(inherited):
-    script = "find /opt /usr/local -regex '.*/sp[iu]n\\b.*' -o -name 'old.*' -o -name 'lib-1*'; python3 -c 'import ns.server'"
+    script = r"find /opt /usr/local -regex '.*/\(spin\|spun\|old\|lib-1\)\b.*'; python3 -c 'import ns.server'"
     assert run_in(inherited, script) == ""
 
 
