@@ -10,7 +10,7 @@ models:
   gemma3-1b: {id: gemma3-1b, arch: gemma3_text, params: 1B}
   qwen3.5-0.8b: {id: qwen3.5-0.8b, arch: qwen3_5, params: 0.8B}
   moe-2b: {id: moe-2b, arch: qwen3_moe, params: 2B}
-  # These two, and the job `long`, played no part in fitting the estimate.
+  # These two played no part in fitting the estimate, except without gradient checkpointing.
   qwen3-14b: {id: qwen3-14b, arch: qwen3, params: 14.8B}
   llama3.2-3b: {id: llama3.2-3b, arch: llama, params: 3.2B}
 

@@ -38,7 +38,7 @@ def main(folder):
     passed = report(sft)
     python = stack_python("vllm")
     cell = {**CELL, "python": python, "needs": [sft], "env": SETTINGS}
-    params = {"max_length": 512, "max_tokens": 16, "dtype": sys.argv[1] if sys.argv[1:] else "auto"}
+    params = {"max_length": 512, "max_tokens": 16}
     passed &= report(run_job(folder, "inference", params, **cell))
     passed &= report(run_job(folder, "serve", params, client=[python, "-c", CLIENT], **cell))
     return 0 if passed else 1

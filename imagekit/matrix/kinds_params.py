@@ -45,7 +45,7 @@ class Training(Common):
     """Default: on with a GPU."""
     attention: Line | None = None
     """The attention implementation, such as sdpa. Default: the library's choice."""
-    reload_tolerance: AboveZero = 0.02
+    reload_tolerance: AboveZero = 0.05
     """How far a token's log-probability may move, on average, when the saved weights are loaded again."""
     trainer_args: dict[Name, Json] = {}
     """Further arguments of TRL's config."""

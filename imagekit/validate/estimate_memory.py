@@ -85,10 +85,9 @@ def _activations(cell: Cell, shape: _Shape, framework: str) -> float:
     tokens = _tokens(cell)
     if framework == "unsloth" and cell.job.kind == "sft" and not cell.job.data:
         tokens = cell.params["max_length"]  # It pads nothing, and only one built-in example is long.
-    one_layer = 50 if framework == "unsloth" else 100
     if cell.params["gradient_checkpointing"] is False:
-        return tokens * shape.width * shape.layers * one_layer
-    return tokens * shape.width * (one_layer + (0 if framework == "unsloth" else 2 * shape.layers))
+        return tokens * shape.width * shape.layers * (25 if framework == "unsloth" else 55)
+    return tokens * shape.width * (50 if framework == "unsloth" else 100 + 2 * shape.layers)
 
 
 def _logits(cell: Cell, shape: _Shape, framework: str, trl: str | None) -> float:

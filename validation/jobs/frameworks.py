@@ -36,6 +36,8 @@ def choose(cell: Cell) -> str:
     for name in wanted:
         if importlib.util.find_spec(name):
             return name
+    if cell.params.get("server") and not cell.framework:
+        return "server"
     raise JobError(f"No module named '{wanted[-1]}'. A {cell.kind} job needs {' or '.join(wanted)} in the image.")
 
 

@@ -48,14 +48,14 @@ def _command(cell: Cell, stack: Stack, base: Path, port: int) -> tuple[list[str]
     """The server's command line, and the names of the models that it serves."""
     inputs = trained_inputs(cell)
     folder, extra = weights_folder(base, inputs), cell.params["extra_args"]
+    adapters = {f"adapter-{index}": trained for index, trained in enumerate(inputs, 1) if trained.rank}
+    if adapters and (cell.params["server"] or stack.name != "vllm"):
+        raise JobError("Only the built-in vLLM server takes an adapter. Use it, or remove `needs`.")
     if cell.params["server"]:
         own = [part.replace("{model}", str(folder)).replace("{port}", str(port)) for part in cell.params["server"]]
         return [*own, *extra], [str(folder)]
-    adapters = {f"adapter-{index}": trained for index, trained in enumerate(inputs, 1) if trained.rank}
     address = [f"--host={HOST}", f"--port={port}"]
     if stack.name != "vllm":
-        if adapters:
-            raise JobError("`transformers serve` takes no adapter. Use vLLM, or remove `needs`.")
         return ["transformers", "serve", str(folder), *address, *extra], [str(folder)]
     model, *arguments = engine_arguments(cell, folder, [trained.rank or 0 for trained in adapters.values()])
     command = [sys.executable, "-m", "vllm.entrypoints.cli.main", "serve", model.partition("=")[2], *arguments]

@@ -1,0 +1,80 @@
+import json
+
+import pytest
+
+from validation.jobs.cell import Cell, JobError
+from validation.jobs.data import Row, read_rows
+
+QUESTION = {"role": "user", "content": "Où?"}
+ANSWER = {"role": "assistant", "content": "Là."}
+OTHER = {"role": "assistant", "content": "Non."}
+
+
+@pytest.fixture
+def read(tmp_path):
+    def run(content, kind="sft", limit=10):
+        path = tmp_path / "rows.jsonl"
+        path.write_bytes(content if isinstance(content, bytes) else json.dumps(content).encode())
+        return read_rows(Cell("cell", kind, data=str(path)), limit)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"messages": [QUESTION, ANSWER]},
+        {"prompt": "Où?", "completion": "Là.", "id": 7},
+        {"prompt": [QUESTION], "completion": [ANSWER]},
+        {"messages": [QUESTION, {"role": "assistant", "content": [{"type": "text", "text": "Là."}]}]},
+    ],
+)
+def test_the_shapes_of_an_sft_row(read, row):
+    assert read(row) == [Row([QUESTION], (("Là.", 1.0),))]
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"prompt": "Où?", "chosen": "Là.", "rejected": "Non."},
+        {"prompt": [QUESTION], "chosen": [ANSWER], "rejected": [OTHER]},
+        {"chosen": [QUESTION, ANSWER], "rejected": [QUESTION, OTHER]},
+        {"prompt": "Où?", "messages": [QUESTION, ANSWER], "chosen": [QUESTION, ANSWER], "rejected": [QUESTION, OTHER]},
+    ],
+)
+def test_the_shapes_of_a_preference(read, row):
+    assert read(row, "dpo") == [Row([QUESTION], (("Là.", 1.0),), "Non.")]
+
+
+def test_training_data_serves_as_prompts(read):
+    assert read({"messages": [QUESTION, ANSWER]}, "inference") == [Row([QUESTION])]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_files_as_editors_save_them(read, encoding):
+    line = json.dumps({"prompt": "Où?", "completion": "a\u2028b"}, ensure_ascii=False)
+    rows = read(f"\r\n{line}\r\n\r\n{line}".encode(encoding))
+    assert [(row.prompt, row.answer) for row in rows] == [([QUESTION], "a\u2028b")] * 2
+
+
+def test_only_the_rows_that_are_needed_are_read(read):
+    assert len(read(b'{"prompt": "a", "completion": "b"}\nbroken', limit=1)) == 1
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (b"", "holds no rows"),
+        (b"\n{oops", "line 2: it is not JSON"),
+        ('{"prompt": "é"}'.encode("cp1252"), "not UTF-8"),
+        ([{"prompt": "a"}], "not an object"),
+        ({"text": "a"}, "no prompt"),
+        ({"messages": [QUESTION]}, "no answer"),
+        ({"prompt": 3, "completion": "b"}, "must be text"),
+        ({"messages": [QUESTION, ANSWER | {"weight": "high"}]}, "`weight` must be a number"),
+    ],
+)
+def test_a_bad_file_is_named_with_its_cause(read, content, words):
+    with pytest.raises(JobError, match=r"rows\.jsonl") as caught:
+        read(content)
+    assert words in str(caught.value)

@@ -1,0 +1,36 @@
+"""Against vLLM's real registry and parsers. benchmarks/vllm_cpu.py starts its engine and its server."""
+
+import json
+
+import pytest
+
+
+def test_an_inference_twin_with_an_adapter(vllm, trained):
+    ran = vllm.run("inference", {"extra_args": ["--max-num-seqs", 4]}, gpus=2, needs=[trained])
+    assert (ran.facts["framework"], list(ran.checks), ran.failed) == ("vllm", ["engine_arguments"], {})
+
+
+def test_a_serve_twin_with_parsers(vllm):
+    params = {"tool_call_parser": "hermes", "reasoning_parser": "qwen3"}
+    assert vllm.run("serve", params, arch="qwen3_5_moe", gpus=1).failed == {}
+
+
+def test_an_architecture_that_vllm_lacks(vllm, tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": "llama", "architectures": ["NovelForCausalLM"]}))
+    ran = vllm.run("inference", model={"id": "team/novel", "path": str(tmp_path)}, gpus=1)
+    assert ran.code == 1
+    assert "['NovelForCausalLM'] are not supported" in ran.log
+
+
+@pytest.mark.parametrize(
+    ("kind", "params", "words"),
+    [
+        ("inference", {"extra_args": ["--guided-decoding-backend=outlines"]}, "unrecognized arguments"),
+        ("serve", {"tool_call_parser": "hermez"}, "invalid tool call parser"),
+        ("serve", {"reasoning_parser": "qwen"}, "invalid reasoning parser"),
+    ],
+)
+def test_arguments_that_vllm_refuses(vllm, kind, params, words):
+    ran = vllm.run(kind, params, gpus=1)
+    assert ran.code == 1
+    assert words in ran.log
