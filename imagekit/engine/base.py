@@ -112,7 +112,7 @@ class Engine(ABC):
         with output.open("ab") as log:
             return subprocess.Popen(
                 self._run_command(container),
-                env=environment(container.secret_env),
+                env=environment(self.program, container.secret_env),
                 cwd=_own_folder(),
                 stdin=subprocess.DEVNULL,
                 stdout=log,

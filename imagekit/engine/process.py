@@ -21,11 +21,13 @@ class TimedOut(Trouble):
     """A container, or the engine itself, ran past its time limit."""
 
 
-def environment(extra: Mapping[str, str] | None = None) -> dict[str, str]:
+def environment(command: Sequence[str], extra: Mapping[str, str] | None) -> dict[str, str]:
+    """Podman runs nothing while a variable names a credential file that no login has made yet."""
     env = {**os.environ, **(extra or {})}
-    file = env.pop("REGISTRY_AUTH_FILE", "")
-    if os.path.exists(file):  # Before the first login it is missing, and Podman would then run nothing.
-        env["REGISTRY_AUTH_FILE"] = os.path.abspath(file)
+    for name, file in (("REGISTRY_AUTH_FILE", ""), ("DOCKER_CONFIG", "/config.json")):
+        value = env.pop(name, "")
+        if value and (command[0] != "podman" or os.path.exists(value + file)):
+            env[name] = os.path.abspath(value)
     return env
 
 
@@ -35,7 +37,7 @@ def running(
 ) -> Iterator[subprocess.Popen[Any]]:
     """A process that is asked to end if the block fails. Killed outright, an engine leaves work half done."""
     options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
-    with subprocess.Popen(command, env=environment(env), **options) as process:
+    with subprocess.Popen(command, env=environment(command, env), **options) as process:
         try:
             yield process
         except BaseException:
