@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -16,18 +17,25 @@ OTHER_IMAGE = 4
 def run_all(bundles: list[Path], arguments: list[str]) -> int:
     """Each bundle gets a process of its own, in the Python of its image, with the pod's Python settings left out."""
     specs = {bundle: json.loads((bundle / "bundle.json").read_bytes()) for bundle in bundles}
-    codes = []
+    codes: list[int] = []
+    refusals: list[Path] = []
     for bundle in sorted(bundles, key=lambda bundle: specs[bundle]["order"]):
         python = specs[bundle]["job"]["python"]
         start = [python if os.path.exists(python) else sys.executable, "-I", "-B", str(bundle / "run.py")]
+        earlier = set(bundle.glob("out/*"))
         code, stopped = call([*start, *arguments])
-        codes.append(code)
+        if code == OTHER_IMAGE:
+            refusals += set(bundle.glob("out/*")) - earlier
+        else:
+            codes.append(code)
         if stopped:
             break
-    mine = [code for code in codes if code != OTHER_IMAGE]
-    if not mine:
+    if not codes:
         print("No bundle here was made for this environment. Start the image that imagekit named.", file=sys.stderr)
-    return 1 if 1 in mine or not mine else 3 if any(mine) else 0
+        return 1
+    for run in refusals:  # Their image's turn is yet to come, so `collect` has nothing to complain of.
+        shutil.rmtree(run, ignore_errors=True)
+    return 1 if 1 in codes else 3 if any(codes) else 0
 
 
 def call(command: list[str]) -> tuple[int, bool]:

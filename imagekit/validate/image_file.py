@@ -15,6 +15,9 @@ from imagekit.oci.image import Image
 from imagekit.oci.store import open_store
 from imagekit.validate.rootfs import inside, unpack
 
+_QUICK_GZIP = ["-comp", "gzip", "-Xcompression-level", "1"]
+"""Every kernel mounts gzip, and its default level here is the slowest."""
+
 
 def write_image_file(image: Image, path: Path, kind: Literal["sqsh", "sif"]) -> None:
     program, package = ("apptainer", "Apptainer") if kind == "sif" else ("mksquashfs", "squashfs-tools")
@@ -33,11 +36,14 @@ def write_image_file(image: Image, path: Path, kind: Literal["sqsh", "sif"]) -> 
 def _write_sif(image: Image, path: Path, scratch: Path) -> None:
     copy_image(image, open_store("oci:layout", scratch).repository("image"), "only")
     env = {"APPTAINER_TMPDIR": str(scratch), "APPTAINER_CACHEDIR": str(scratch / "cache")}
-    _call(["apptainer", "--quiet", "build", "--disable-cache", str(path), "oci:layout"], scratch, env)
+    build = ["apptainer", "--quiet", "build", "--disable-cache"]
+    if "--mksquashfs-args" in _call([*build, "--help"], scratch, env):  # Apptainer has it from 1.4 on.
+        build.append(f"--mksquashfs-args={' '.join(_QUICK_GZIP)}")
+    _call([*build, str(path), "oci:layout"], scratch, env)
 
 
 def _write_sqsh(image: Image, path: Path, scratch: Path) -> None:
-    """With the three files that enroot reads. It is gzip, which every kernel can mount."""
+    """With the three files that enroot reads."""
     root = scratch / "root"
     unpack(image, root)
     inside(root, "etc").mkdir(exist_ok=True)
@@ -45,7 +51,8 @@ def _write_sqsh(image: Image, path: Path, scratch: Path) -> None:
     lines = [f"{name}={value}\n" for name, value in image.env.items() if "\n" not in value]
     inside(root, "etc/environment").write_text("".join(lines))
     inside(root, "etc/rc").write_text(_start_script(image))
-    _call(["mksquashfs", str(root), str(path), "-all-root", "-noappend", "-no-progress", "-no-xattrs"], scratch, {})
+    flags = ["-all-root", "-noappend", "-no-progress", "-no-xattrs", *_QUICK_GZIP]
+    _call(["mksquashfs", str(root), str(path), *flags], scratch, {})
 
 
 def _start_script(image: Image) -> str:
@@ -58,9 +65,10 @@ def _start_script(image: Image) -> str:
     )
 
 
-def _call(command: list[str], folder: Path, env: dict[str, str]) -> None:
+def _call(command: list[str], folder: Path, env: dict[str, str]) -> str:
     done = subprocess.run(
         command, cwd=folder, env={**os.environ, **env}, stdin=subprocess.DEVNULL, capture_output=True, text=True
     )
     if done.returncode:
         raise Trouble(f"{command[0]} failed: {done.stderr.strip()[-1000:]}", f"Check the free space in {cache.root()}.")
+    return done.stdout

@@ -24,13 +24,14 @@ def cached_model(model_id: str, revision: str | None) -> Path | None:
 
 def fetch_model(model_id: str, revision: str | None) -> Path:
     """The snapshot's folder. Where the user's own hub cache holds all of it, that copy serves."""
-    import httpx
     from huggingface_hub import errors
 
     with cache.exclusive(f"model {model_id}"):
         try:
             return cached_model(model_id, revision) or _download(model_id, revision)
-        except (OSError, ValueError, RuntimeError, httpx.HTTPError, errors.EntryNotFoundError) as error:
+        except CannotStart:
+            raise
+        except Exception as error:  # The hub's client passes on the errors of whichever HTTP library it uses.
             status = getattr(getattr(error, "response", None), "status_code", None)
             denied = status in (401, 403, 404) or isinstance(error, errors.HFValidationError)
             name = "model-access" if denied else "disk-full" if "No space left" in str(error) else "network"

@@ -77,9 +77,9 @@ class Scheduler:
             self._states = stack.enter_context(cache.scratch())
             stack.callback(self._end_all)
             for name, attempt in adopted.items():
-                events.info(f"{name}: picking up Slurm job {attempt.ticket.handle or attempt.ticket.name}")
                 self.tasks[name].tries = attempt.blank.retried + 1
                 self._hand_over(self.tasks[name], attempt)
+                events.info(f"{name}: picking up Slurm job {attempt.ticket.handle or attempt.ticket.name}")
             while not all(task.done for task in self.tasks.values()):
                 busy = {task.cell.id for task, _ in self._running.values()}
                 moved = False

@@ -44,8 +44,12 @@ class Subject:
     @cached_property
     def expected(self) -> dict[str, Any]:
         """How the supervisor knows this image where someone else started it."""
-        debian = sorted({name.partition(":")[0] for name in self.contents.debian})
-        return {"fingerprint": self.contents.fingerprint, "debian": debian, "files": self._overlay_files()}
+        return {
+            "fingerprint": self.contents.fingerprint,
+            "locked": sorted(self.candidate.lock.pins),
+            "debian": sorted({name.partition(":")[0] for name in self.contents.debian}),
+            "files": self._overlay_files(),
+        }
 
     def _overlay_files(self) -> dict[str, str]:
         found = {}

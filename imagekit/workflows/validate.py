@@ -6,7 +6,7 @@ from functools import partial
 from imagekit import events, machine
 from imagekit.build.candidate import Candidate, find_candidate
 from imagekit.build.checks import checks_passed, run_checks
-from imagekit.engine.select import NoEngine
+from imagekit.engine.select import NoEngine, get_engine
 from imagekit.errors import BadInput
 from imagekit.matrix.model import Cell, Matrix
 from imagekit.packages.lockfile import current_lock
@@ -102,13 +102,16 @@ def ready_candidates(
 def _check(matrix: Matrix, candidate: Candidate, runner: Runner) -> None:
     """Here if possible, since a queue or a pod takes longer."""
     elsewhere = runner.settings.kind != "container"
+    through_runner = elsewhere and not (machine.runs(candidate.image.platform) and _has_engine())
+    run_checks(matrix, candidate, execute=partial(execute, matrix, runner) if through_runner else None)
+
+
+def _has_engine() -> bool:
     try:
-        if not elsewhere or machine.runs(candidate.image.platform):
-            return run_checks(matrix, candidate)
+        get_engine()
     except NoEngine:
-        if not elsewhere:
-            raise
-    return run_checks(matrix, candidate, execute=partial(execute, matrix, runner))
+        return False
+    return True
 
 
 def _run(

@@ -71,9 +71,11 @@ def refusal(lab):
     return next(iter(document["refused"].values()))
 
 
-def test_another_image_does_not_count(lab, bundle):
+def test_another_image_or_a_patched_one_does_not_count(lab, bundle):
     assert on_a_pod(lab, "other").returncode == 1
-    assert "another image" in refusal(lab)
+    assert "not the candidate's" in refusal(lab)
+    assert on_a_pod(lab, "app", "echo >>/opt/venv/lib/python3.11/site-packages/demo/__init__.py").returncode == 1
+    assert "demo/__init__.py was patched" in refusal(lab)
 
 
 def test_edited_parameters_do_not_count_even_if_put_back(lab, bundle):

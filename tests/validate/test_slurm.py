@@ -109,7 +109,7 @@ def test_a_killed_run_is_picked_up_and_sigterm_cancels(lab, cluster, on_slurm):
     assert [(item["job_id"], item["interrupted"]) for item in lab.evidence("app/waits")] == [(job, True)]
 
 
-@pytest.mark.parametrize(("partition", "words"), [("nowhere", "nvalid partition"), ("short", "PartitionTimeLimit")])
+@pytest.mark.parametrize(("partition", "words"), [("nowhere", "nvalid partition"), ("short", "never start")])
 def test_a_job_that_slurm_cannot_start_is_unknown(lab, on_slurm, partition, words):
     on_slurm({"partition": partition}, one=script(""))
     cell = lab.validate(expect=3)["app/one"]

@@ -5,13 +5,16 @@ from __future__ import annotations
 import base64
 import csv
 import os
+import re
 import site
 import sys
 import sysconfig
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from validation.environment import metadata_files
 from validation.supervisor.hashes import hash_file
 
 DPKG_STATUS = "/var/lib/dpkg/status"
@@ -62,9 +65,10 @@ def changes(before: dict[str, State], after: dict[str, State]) -> list[str]:
     found = [f"removed {path}" for path in before if path not in after]
     found += [f"added {path}" for path in after if path not in before and _is_package_part(path)]
     touched = [path for path in before if after.get(path, before[path]) != before[path]]
-    recorded = _recorded_hashes(before) if touched else {}
+    # The hashes tell a chmod or a new hard link, which change no byte, from an edit that put the old date back.
+    recorded = _recorded_hashes(path for path in before if touched and path.endswith(".dist-info/RECORD"))
     for path in touched:
-        if after[path][:2] != before[path][:2] or recorded.get(path) != _record_hash(path):
+        if after[path][:2] != before[path][:2] or _record_hash(path) not in recorded.get(path, ()):
             found.append(f"changed {path}")
     return sorted(found, key=lambda line: (not line.endswith("/METADATA"), line))
 
@@ -73,15 +77,28 @@ def _is_package_part(path: str) -> bool:
     return path.endswith(_CODE) or ".dist-info/" in path or ".egg-info/" in path
 
 
-def _recorded_hashes(files: dict[str, State]) -> dict[str, str]:
-    """These tell a chmod or a new hard link, which change no byte, from an edit that put the old date back."""
-    hashes = {}
-    for record in (path for path in files if path.endswith(".dist-info/RECORD")):
+def patched_file(packages: list[str]) -> str | None:
+    """A file of the named packages that was written later, with other bytes. Some wheels record wrong hashes."""
+    infos = [info for info, _ in metadata_files()]
+    allowed = _recorded_hashes(str(info / "RECORD") for info in infos)
+    for info in infos:
+        if re.sub(r"[-_.]+", "-", info.name.partition("-")[0]).lower() in packages:
+            for path in filter(os.path.isfile, _recorded_hashes([str(info / "RECORD")])):
+                is_later = os.path.getmtime(path) > os.path.getmtime(info / "RECORD")
+                if is_later and not path.endswith(".pyc") and _record_hash(path) not in allowed[path]:
+                    return path
+    return None
+
+
+def _recorded_hashes(records: Iterable[str]) -> dict[str, set[str]]:
+    """Two wheels may ship one path."""
+    hashes: dict[str, set[str]] = {}
+    for record in records:
         top = os.path.dirname(os.path.dirname(record))
         with suppress(OSError, csv.Error), open(record, newline="", encoding="utf-8", errors="replace") as stream:
-            hashes.update(
-                {os.path.normpath(os.path.join(top, row[0])): row[1] for row in csv.reader(stream) if row[1:]}
-            )
+            for row in csv.reader(stream):
+                if row[1:] and row[1].startswith("sha256="):
+                    hashes.setdefault(os.path.normpath(os.path.join(top, row[0])), set()).add(row[1])
     return hashes
 
 

@@ -24,6 +24,8 @@ def foreign_environment(expected: dict[str, Any] | None) -> str | None:
         return "its installed packages are not the candidate's"
     if installed.marker().exists():
         return "an earlier job changed its installed packages"
+    if patched := installed.patched_file(expected["locked"]):
+        return f"its {patched} was patched"
     if missing := sorted(set(expected["debian"]) - _debian_packages()):
         return f"it lacks the Debian package {missing[0]}"
     for path, digest in expected["files"].items():

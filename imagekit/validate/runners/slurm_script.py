@@ -105,9 +105,12 @@ def _csv(fields: list[str]) -> str:
 
 
 def _words(arguments: Iterable[str]) -> list[str]:
-    """`--qos high` as one item means two words, and `--comment=a b` means one."""
+    """An item may be typed as on a command line: `--qos high`, `-p gpu`, `--comment=a b`."""
     words = []
     for argument in arguments:
         flag, _, value = argument.partition(" ")
-        words += [flag, value.strip()] if value and flag.startswith("-") and "=" not in flag else [argument]
+        if not value or not flag.startswith("-") or "=" in flag:
+            words.append(argument)
+        else:
+            words += [f"{flag}={value.strip()}"] if flag.startswith("--") else [flag, value.strip()]
     return words
