@@ -47,7 +47,7 @@ need_imagekit() {
         python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' || die "imagekit needs Python 3.11 or newer."
         say "Installing imagekit$extras and its Python packages into .venv"
         python3 -m venv .venv
-        .venv/bin/python -m pip install --quiet --disable-pip-version-check --editable ".$extras"
+        .venv/bin/python -m pip install -qq --disable-pip-version-check --editable ".$extras"
         touch "$stamp"
     fi
     export PATH=$PWD/.venv/bin:$PATH

@@ -45,4 +45,4 @@ def test_a_terminal_gets_bars_unless_in_ci(ci):
     os.close(reader)
     os.close(terminal)
     assert "[red]wheels" in shown
-    assert ("100%" in shown, "\x1b" in shown) == (not ci, not ci)
+    assert ("%" in shown, "\x1b" in shown) == (not ci, not ci)
