@@ -7,7 +7,7 @@ from pathlib import Path
 from imagekit import cache, events
 from imagekit.build.context import stage
 from imagekit.build.foundation import foundation_key
-from imagekit.build.overlay_files import Item, items_of
+from imagekit.build.overlay_files import project_items
 from imagekit.build.stores import notes_of, store_of
 from imagekit.errors import BadInput
 from imagekit.files import replacing
@@ -43,6 +43,8 @@ def needs_of(matrix: Matrix, name: str, lock: Lock, pin: Pin) -> list[str]:
 def build_pins(matrix: Matrix, name: str, lock: Lock, pin: Pin) -> list[Pin]:
     """The pins in the build's environment: its needs and theirs, and those that the base's own packages rely on."""
     found = {*needs_of(matrix, name, lock, pin), *lock.inherited}
+    if found and matrix.images[name].lock and not any(other.via for other in lock.pins.values()):
+        found |= {key for key, other in lock.pins.items() if other.is_wheel}  # A pylock.toml may hold no graph.
     while more := {key for key, other in lock.pins.items() if found.intersection(other.via)} - found - {pin.name}:
         found |= more
     return [other for key, other in lock.pins.items() if key in found]
@@ -75,7 +77,7 @@ def source_wheel(matrix: Matrix, name: str, lock: Lock, pin: Pin, foundation: Im
 
 def project_wheel(matrix: Matrix, name: str, folder: Path, image: Image) -> Path:
     """The wheel of `overlay.project`, built in a container of the image."""
-    items = _without_leftovers(items_of(matrix, str(folder)))
+    items = project_items(matrix, str(folder))
 
     def make(scratch: Path) -> Path:
         from imagekit.build.source_container import build_project
@@ -86,14 +88,6 @@ def project_wheel(matrix: Matrix, name: str, folder: Path, image: Image) -> Path
 
     key = hash_json([_FORMAT, image.digest, [item.describe() for item in items]])
     return _stored(notes_of(store_of(matrix)), key, make, rebuild=False)
-
-
-def _without_leftovers(items: list[Item]) -> list[Item]:
-    """setuptools would put the files of an earlier build into the wheel."""
-    is_stale = any(item.name.startswith(("build/lib", "build/bdist.")) for item in items)
-    environments = {item.name.partition("/")[0] for item in items if item.name.partition("/")[2] == "pyvenv.cfg"}
-    left_out = environments | ({"build"} if is_stale else set())
-    return [item for item in items if item.name.partition("/")[0] not in left_out and ".egg-info" not in item.name]
 
 
 def _stored(notes: Repository, key: str, make: Callable[[Path], Path], rebuild: bool) -> Path:

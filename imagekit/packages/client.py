@@ -48,7 +48,7 @@ class Client:
         logins = [(index.url, index_login(index)) for index in places.indexes()]
         logins += [(url, login_of(url)) for url in (*places.find_links, *addresses)]
         self._logins = [(redact(url), login) for url, login in logins if login]
-        self._attempts = 1 + int(os.environ.get("UV_HTTP_RETRIES") or 3)
+        self._attempts = 1 + _number("UV_HTTP_RETRIES", 3)
         self._checked, self._trusting = self._connect(self._certificates()), self._connect(False)
 
     def page(self, url: str) -> tuple[str, str]:
@@ -148,8 +148,13 @@ class Client:
         return context
 
     def _connect(self, verify: ssl.SSLContext | bool) -> httpx.Client:
-        timeout = httpx.Timeout(float(os.environ.get("UV_HTTP_TIMEOUT") or 120), connect=15)
+        timeout = httpx.Timeout(_number("UV_HTTP_TIMEOUT", 120), connect=15)
         return httpx.Client(verify=verify, proxy=self._machine.proxy, timeout=timeout, follow_redirects=True)
+
+
+def _number(variable: str, default: int) -> int:
+    text = os.environ.get(variable, "")
+    return int(text) if text.isdecimal() else default
 
 
 def _netrc_login(host: str) -> Login | None:

@@ -93,7 +93,7 @@ def _select_from_pylock(document: Package, foreign: ForeignLock, environment: di
         for item in asked:
             if canonicalize_name(item) not in map(canonicalize_name, known):
                 raise BadInput(f"{foreign.path} has no {what} '{item}'.", suggest(item, known))
-    chosen = {
+    chosen: dict[str, str | frozenset[str]] = {
         **environment,
         "extras": frozenset(foreign.extras),
         "dependency_groups": frozenset(foreign.groups + defaults),

@@ -14,7 +14,7 @@ from imagekit.packages.addresses import is_remote
 from imagekit.packages.lock import Lock, Pin, Source
 
 VERSION = 1
-HEADER = re.compile(r"^#\s*imagekit-lock: +(\d{1,9})\s*$", re.MULTILINE)
+_HEADER = re.compile(r"^#\s*imagekit-lock: +(\d{1,9})\s*$", re.MULTILINE)
 _TITLE = "# Written by `imagekit lock`. Change the matrix and lock again; an edit here makes the lock stale."
 _DIRECT = "(matrix)"
 _FACT = re.compile(r"#\s*([a-z][a-z-]*): +(.*)")
@@ -58,7 +58,7 @@ def checksum(lock: Lock) -> str:
 
 def parse_with_checksum(text: str, where: str) -> tuple[Lock, str | None]:
     """The lock, and the checksum that its header states."""
-    stated = HEADER.search(text)
+    stated = _HEADER.search(text)
     if stated and int(stated[1]) > VERSION:
         raise BadInput(f"{where} has format {stated[1]}, and this imagekit reads {VERSION}.", "Upgrade imagekit.")
     if re.search(r"^(<{7}|>{7}|={7})", text, re.MULTILINE):

@@ -2,7 +2,6 @@
 
 import re
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
@@ -13,14 +12,13 @@ from imagekit.files import decode, read_text
 from imagekit.matrix.model import Matrix
 from imagekit.packages.inputs import changed_settings, inputs_of
 from imagekit.packages.lock import Lock, Pin
-from imagekit.packages.lock_format import HEADER, Damaged, checksum, format_lock, parse_with_checksum
+from imagekit.packages.lock_format import Damaged, checksum, format_lock, parse_with_checksum
 from imagekit.packages.stamps import sha256_of
 from imagekit.packages.trees import tree_hash
 
 __all__ = [
     "current_lock",
     "format_lock",
-    "is_lock",
     "lock_path",
     "parse_lock",
     "previous_lock",
@@ -31,10 +29,6 @@ __all__ = [
 
 def lock_path(matrix: Matrix, name: str) -> Path:
     return matrix.lockfiles / f"{name}.txt"
-
-
-def is_lock(text: str) -> bool:
-    return bool(HEADER.search(text))
 
 
 def parse_lock(text: str, where: str) -> Lock:
@@ -65,13 +59,11 @@ def previous_lock(matrix: Matrix, name: str) -> Lock | None:
     if not path.exists():
         return None
     text = read_text(path)
-    try:
+    with suppress(Damaged):
         lock, stated = parse_with_checksum(text, str(path))
-    except Damaged:
-        return _salvage(text)
-    if stated == checksum(lock):
-        return lock
-    return replace(lock, pins={key: Pin(key, pin.version, source=pin.source) for key, pin in lock.pins.items()})
+        if stated == checksum(lock):
+            return lock
+    return _salvage(text)
 
 
 def _judge(matrix: Matrix, name: str) -> Lock | str:
@@ -107,8 +99,9 @@ def _changed_sources(matrix: Matrix, lock: Lock) -> list[str]:
 def _salvage(text: str) -> Lock:
     """What can be kept of a damaged lock. Where a merge left two versions of a package, the newer."""
     pins: dict[str, Pin] = {}
-    for side in (_side(text, ours=True), _side(text, ours=False)):
-        found = {
+    ours = _side(text, ours=True)
+    for side in (ours, _side(text, ours=False)):
+        found: dict[str, Pin] = {
             canonicalize_name(name): Pin(canonicalize_name(name), version)
             for name, version in re.findall(r"^([A-Za-z0-9][\w.-]*)(?:\[.*?\])? *== *([\w.!+-]+)", side, re.MULTILINE)
         }
@@ -116,8 +109,9 @@ def _salvage(text: str) -> Lock:
             parsed = parse_with_checksum(side, "")[0].pins
             found |= {key: Pin(key, pin.version, source=pin.source) for key, pin in parsed.items()}
         pins |= {key: pin for key, pin in found.items() if key not in pins or _newer(pin, pins[key])}
-    header = dict(re.findall(r"^# (inputs|base-digest): (.+)$", _side(text, ours=True), re.MULTILINE))
-    return Lock(header.get("inputs", ""), "", base_digest=header.get("base-digest"), pins=pins)
+    inputs = re.search(r"^# inputs: (.+)$", ours, re.MULTILINE)
+    digest = re.search(r"^# base-digest: (sha256:[0-9a-f]{64})\s*$", ours, re.MULTILINE)
+    return Lock(inputs[1] if inputs else "", "", base_digest=digest[1] if digest else None, pins=pins)
 
 
 def _side(text: str, *, ours: bool) -> str:

@@ -7,9 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from pathlib import Path
 
-from imagekit import events
+from imagekit import cache, events
 from imagekit.errors import BadInput
 from imagekit.files import read_text, write_atomic
+from imagekit.hashing import hash_json
 from imagekit.matrix.jobs import Model
 from imagekit.matrix.model import Matrix
 from imagekit.packages.addresses import redact
@@ -17,6 +18,7 @@ from imagekit.packages.addresses import redact
 VERSION = 1
 _COMMIT = re.compile(r"[0-9a-f]{40}")
 _TIMEOUT = 15
+_UNREACHED = "unreached-models"
 Pins = dict[str, dict[str, str | None]]
 
 
@@ -39,8 +41,11 @@ def pinned_revision(matrix: Matrix, model_name: str) -> str | None:
     return _commit(_read(matrix), model_name, model)
 
 
-def lock_models(matrix: Matrix, names: Iterable[str], *, upgrade: bool = False) -> dict[str, str | None]:
-    """Pin those of the models that lack a pin, or all of them with `upgrade`. Returns each hub model's commit."""
+def lock_models(matrix: Matrix, names: Iterable[str], *, upgrade: bool = False, retry: bool = True) -> None:
+    """Pin those of the models that lack a pin, or all of them with `upgrade`.
+
+    Without `retry`, the hub is not asked again for a model that this machine could not reach before.
+    """
     try:
         known = _read(matrix)
     except _Unreadable as error:
@@ -49,6 +54,7 @@ def lock_models(matrix: Matrix, names: Iterable[str], *, upgrade: bool = False) 
     on_hub = {name: model for name, model in matrix.models.items() if model_folder(matrix, model) is None}
     commits = {name: _commit(known, name, model) for name, model in on_hub.items()}
     asked = [name for name in names if name in on_hub and (upgrade or commits[name] is None)]
+    asked = [name for name in asked if retry or not cache.load_json(_UNREACHED, _key(on_hub[name]))]
     with ThreadPoolExecutor(8) as pool:
         for name, commit in zip(asked, pool.map(_ask_hub, [on_hub[name] for name in asked]), strict=True):
             commits[name] = commit or commits[name]
@@ -60,7 +66,10 @@ def lock_models(matrix: Matrix, names: Iterable[str], *, upgrade: bool = False) 
     text = json.dumps({"version": VERSION, "models": pins}, indent=2) + "\n"
     if (read_text(_path(matrix)) != text) if _path(matrix).exists() else on_hub:
         write_atomic(_path(matrix), text)
-    return commits
+
+
+def _key(model: Model) -> str:
+    return hash_json([model.id, model.revision])
 
 
 def _path(matrix: Matrix) -> Path:
@@ -110,5 +119,6 @@ def _ask_hub(model: Model) -> str | None:
         events.warn(
             f"Cannot reach the model {model.id} ({cause}), so it is not pinned anew. A gated one needs HF_TOKEN."
         )
+        cache.save_json(_UNREACHED, _key(model), True)
         return None
     return commit if commit and _COMMIT.fullmatch(commit) else None

@@ -98,7 +98,7 @@ class _Reader:
             raise BadInput(f"{path} includes itself, or is past the limit of {MAX_FILES} files.", "Remove a -r line.")
         shown = os.path.relpath(path, self._root)
         if path.name == "pyproject.toml":
-            lines = [(1, line) for line in declared_dependencies(path.parent) or []]
+            lines = [(1, line) for line in _project_lines(path)]
         else:
             lines = list(_logical_lines(read_text(path)))
         for number, line in lines:
@@ -144,6 +144,13 @@ class _Reader:
         if len(entries) >= MAX_ENTRIES:
             raise BadInput(f"{origin}: over the limit of {MAX_ENTRIES} {key}.", "Check that it is the right file.")
         entries.append(parse_entry(line, [folder, self._root], origin))
+
+
+def _project_lines(path: Path) -> list[str]:
+    lines = declared_dependencies(path.parent)
+    if lines is None:
+        raise BadInput(f"{path} does not list its dependencies.", "Name the folder under `overlay.project` instead.")
+    return lines
 
 
 def _logical_lines(text: str) -> Iterator[tuple[int, str]]:

@@ -11,6 +11,7 @@ from imagekit import cache, events
 from imagekit.errors import BadInput
 from imagekit.matrix.model import Matrix
 from imagekit.packages.addresses import is_remote, portable
+from imagekit.packages.entries import name_in
 from imagekit.packages.fetch import Fetcher
 from imagekit.packages.holding import Earlier
 from imagekit.packages.inputs import changed_settings, inputs_of
@@ -46,7 +47,7 @@ def resolve(
         },
         leading=leading,
         indexes_changed=bool({"indexes", "torch_backend"} & set(changed)),
-        target_changed=bool(previous and (previous.python, previous.platform) != (lock.python, lock.platform)),
+        target_changed=bool(previous and previous.python and _environment(previous) != _environment(lock)),
     )
     fetcher = Fetcher(matrix, name)
     places = fetcher.places
@@ -63,6 +64,10 @@ def resolve(
     lock = replace(lock, pins=pins, inherited=inherited, find_links=_project_links(matrix, fetcher.places))
     _check_source_builds(matrix, name, lock)
     return lock
+
+
+def _environment(lock: Lock) -> tuple[str, str]:
+    return lock.python, lock.platform
 
 
 def _check_access(fetcher: Fetcher, indexes: list[Index], package: str, refusals: set[int]) -> None:
@@ -119,7 +124,11 @@ def _project_links(matrix: Matrix, places: Places) -> tuple[str, ...]:
 
 
 def _check_source_builds(matrix: Matrix, name: str, lock: Lock) -> None:
-    for package, build in matrix.images[name].source_builds.items():
+    image = matrix.images[name]
+    project = image.overlay.project and name_in(matrix.resolve(image.overlay.project))
+    for package, build in image.source_builds.items():
+        if package == project:
+            continue
         if package not in lock.pins:
             events.warn(f"`source_builds` names {package}, which {name} does not install.")
         elif lock.pins[package].is_wheel:

@@ -3,6 +3,7 @@
 import configparser
 import os
 import sys
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -42,7 +43,10 @@ def machine_settings(root: Path) -> Settings:
     settings = Settings()
     _apply_pip(settings, _pip_files() | _pip_environment())
     for path, values in _uv_files(root):
-        _apply_uv(settings, values, path.parent)
+        try:
+            _apply_uv(settings, values, path.parent)
+        except (AttributeError, TypeError) as error:
+            raise BadInput(f"Cannot read uv's index settings in {path.parent}.", "uv names the fault.") from error
     if url := os.environ.get("PIP_INDEX_URL"):
         settings.default = Index(as_url(url, Path.cwd()))
     _apply_uv(settings, _uv_environment(), Path.cwd())
@@ -99,9 +103,16 @@ def _uv_files(root: Path) -> list[tuple[Path, dict[str, Any]]]:
     found = [(path, read_toml(path)) for path in paths if os.path.isfile(path)]
     for folder in (root, *root.parents):
         path = folder / "uv.toml"
-        if values := read_toml(path) if path.is_file() else table(pyproject(folder), "tool", "uv"):
+        if values := read_toml(path) if path.is_file() else _uv_table(folder):
             return [*found, (path, values)]
     return found
+
+
+def _uv_table(folder: Path) -> dict[str, Any]:
+    """Like uv, pass over a broken pyproject.toml, which may be another project's."""
+    with suppress(BadInput):
+        return table(pyproject(folder), "tool", "uv")
+    return {}
 
 
 def _uv_environment() -> dict[str, Any]:

@@ -161,7 +161,8 @@ def _toml(value: object) -> str:
 
 
 def _network_environment(places: Places) -> dict[str, str]:
-    machine, env = places.machine, {}
+    machine = places.machine
+    env: dict[str, str] = {}
     for number, index in enumerate(places.indexes()):
         if login := index_login(index):
             pairs = zip((f"UV_INDEX_I{number}_USERNAME", f"UV_INDEX_I{number}_PASSWORD"), login, strict=True)

@@ -23,7 +23,7 @@ def source_files(matrix: Matrix, folder: Path) -> list[Path]:
     ignored = GitIgnoreSpec.from_lines(
         [*(read_text(ignore_file).split("\n") if ignore_file.is_file() else ()), *_NEVER]
     )
-    own = {matrix.path, matrix.lockfiles, matrix.results, cache.root().resolve()}
+    own = {matrix.path, matrix.lockfiles, matrix.results, matrix.root / "export", cache.root().resolve()}
     if matrix.registry.startswith("oci:"):
         own.add(matrix.resolve(matrix.registry.removeprefix("oci:")).resolve())
 

@@ -35,7 +35,8 @@ def select_from_uv_lock(document: Package, foreign: ForeignLock, environment: di
         package = _find(packages, edge, environment, active)
         if selected.setdefault(package["name"], package) is not package:
             raise Refused(f"{foreign.path} has two versions of {edge['name']} here.", "Choose other extras or groups.")
-        for extra in (None, *edge.get("extra", edge.get("extras", ()))):
+        extras: list[str] = edge.get("extra") or edge.get("extras") or []
+        for extra in (None, *extras):
             if (package["name"], extra) not in followed:
                 followed.add((package["name"], extra))
                 pending += (
@@ -48,7 +49,7 @@ def select_from_uv_lock(document: Package, foreign: ForeignLock, environment: di
 
 def as_pylock_entry(package: Package) -> Package:
     source = package["source"]
-    entry = {key: package[key] for key in ("name", "version", "dependencies") if key in package}
+    entry: Package = {key: package[key] for key in ("name", "version", "dependencies") if key in package}
     if "git" in source:
         parts = urlsplit(source["git"])
         query = {key: values[0] for key, values in parse_qs(parts.query).items()}
@@ -85,7 +86,9 @@ def _roots(document: Package) -> list[Package]:
 
 def _first_edges(document: Package, roots: list[Package], asked: dict[str, list[str]], where: str) -> list[Package]:
     manifest = document.get("manifest", {})
-    edges = [{"name": root["name"], "source": root["source"]} for root in roots] + manifest.get("requirements", [])
+    edges: list[Package] = [{"name": root["name"], "source": root["source"]} for root in roots] + manifest.get(
+        "requirements", []
+    )
     tables = {
         "extra": [root.get("optional-dependencies", {}) for root in roots],
         "group": [*(root.get("dev-dependencies", {}) for root in roots), manifest.get("dependency-groups", {})],

@@ -9,9 +9,10 @@ from imagekit.errors import BadInput, suggest
 from imagekit.files import read_text, write_atomic
 from imagekit.matrix.model import Matrix
 from imagekit.packages.inputs import changed_settings, inputs_of
-from imagekit.packages.lock import Lock
+from imagekit.packages.lock import Lock, Target
 from imagekit.packages.lockfile import current_lock, format_lock, lock_path, previous_lock, staleness
 from imagekit.packages.models import lock_models
+from imagekit.packages.uv import Unreachable
 
 
 def lock_images(
@@ -27,14 +28,13 @@ def lock_images(
     due = [name for name in names if not only_stale or staleness(matrix, name)]
     resolved = {name: _resolve(matrix, name, upgrade, packages) for name in due}
     known = {package for lock in resolved.values() for package in lock.versions}
-    for package in sorted(packages - known):
-        raise BadInput(f"There is no package '{package}' to upgrade.", suggest(package, known))
+    if unknown := sorted(packages - known):
+        raise BadInput(f"There is no package '{unknown[0]}' to upgrade.", suggest(unknown[0], known))
     for name, lock in resolved.items():
         path, text = lock_path(matrix, name), format_lock(lock)
         if not path.exists() or read_text(path) != text:
             write_atomic(path, text)
-    if due or not only_stale:
-        lock_models(matrix, _models_of(matrix, names), upgrade=upgrade)
+    lock_models(matrix, _models_of(matrix, names), upgrade=upgrade, retry=not only_stale)
     return {name: resolved.get(name) or current_lock(matrix, name) for name in names}
 
 
@@ -55,8 +55,19 @@ def _resolve(matrix: Matrix, name: str, upgrade: bool, packages: set[str]) -> Lo
     changed = changed_settings(previous.inputs if previous else "", inputs_of(matrix, name))
     same_base = previous and not upgrade and not {"base", "platform"} & set(changed)
     target = describe_target(matrix, name, previous.base_digest if previous and same_base else None)
-    with events.task(f"Resolving {name}"):
-        return resolve(matrix, name, target, previous, upgrade=upgrade, upgrade_packages=packages)
+    try:
+        with events.task(f"Resolving {name}"):
+            return resolve(matrix, name, target, previous, upgrade=upgrade, upgrade_packages=packages)
+    except Unreachable:
+        if upgrade or packages or not previous or staleness(matrix, name) or not _is_for(previous, target):
+            raise
+    events.warn(f"An index cannot be reached. The lock of {name} is up to date, so it stays as it is.")
+    return previous
+
+
+def _is_for(lock: Lock, target: Target) -> bool:
+    held = {(package.name, package.version) for package in target.inherited.values()}
+    return (lock.python, lock.base_digest) == (target.python, target.base_digest) and held >= lock.inherited.items()
 
 
 def _models_of(matrix: Matrix, names: Sequence[str]) -> list[str]:

@@ -12,7 +12,7 @@ def build_export(folder, tmp_path):
     """What the engine alone makes of the folder, once it has been moved away from the project."""
     moved = shutil.move(folder, tmp_path / "moved")
     into = open_store("oci:store", tmp_path).repository("exported")
-    image = get_engine().build(moved / "Dockerfile", moved, into, base=open_image("oci:base:only", moved))
+    image = get_engine().build(moved / "Dockerfile", moved, into, base=open_image("oci:base:base:only", moved))
     into.put_manifest(image.manifest, "only")
     return open_image(into.ref("only"), tmp_path)
 

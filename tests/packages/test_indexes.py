@@ -84,7 +84,7 @@ def test_the_index_is_the_one_that_pip_or_uv_would_use(project, relock, index, m
 
 @pytest.mark.parametrize("how", ["address", "variables", "netrc", "wheel", "find_links"])
 def test_credentials_are_used_and_never_stored(project, relock, index, monkeypatch, tmp_path, how):
-    server = index(login="team:s3cret@pw")
+    server = index(login="team:s3cret@pw", form="html")
     wheel = make_wheel(server.folder, "a")
     with_login = server.address.replace("://", "://team:s3cret%40pw@")
     settings = {"requirements": ["a"], "indexes": {"our-own": server.url}}

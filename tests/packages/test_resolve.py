@@ -168,6 +168,12 @@ def test_the_bases_packages_stay_and_are_never_fetched(project, relock):
     assert read_lock(project.folder / "lockfiles/app.txt") == lock
 
 
+def test_a_vendors_pre_release_in_the_base_is_kept(project, relock):
+    project.wheel("torch", "2.7"), project.wheel("torch", "2.9"), project.wheel("a", requires=["torch>=2.1"])
+    lock = relock({"requirements": ["a"], "inherit": True}, base_with(("torch", "2.8.0a0+5228986c39.nv25.06")))
+    assert (list(lock.pins), lock.inherited) == (["a", "pip"], {"torch": "2.8.0a0+5228986c39.nv25.06"})
+
+
 def test_a_requirement_replaces_a_bases_package_until_it_is_dropped(project, relock):
     target = base_with(("lib", "1.0"), ("server", "1.0", "lib<3", "speed; extra == 'fast'"), ("pip", "23.0"))
     project.wheel("lib", "2.0"), project.wheel("lib", "3.0"), project.wheel("speed")

@@ -6,7 +6,7 @@ import pytest
 
 from imagekit.build.source import source_key
 from imagekit.build.source_files import write_source
-from imagekit.errors import BadInput
+from imagekit.errors import BadInput, Refused
 from imagekit.packages.fetch import Fetcher
 from imagekit.packages.lockfile import staleness
 from tests.support.images import build, run_in
@@ -102,6 +102,19 @@ def test_a_git_branch_stays_at_its_commit_and_builds_like_a_folder(project, relo
     assert staleness(project.load(), "app") is None
     assert run_in(build(project, "--no-check"), "python -c 'import fromgit, fromtree'") == "first\ntree\n"
     assert relock(upgrade_packages=["fromgit"]).pins["fromgit"].source.revision == second
+
+
+@pytest.mark.parametrize("form", ["git+{}", "{}", "{}.zip"])
+def test_declared_dependencies_spare_locking_any_build(project, relock, form):
+    project.write("repo/setup.py", "import torch")
+    commit(project.folder / "repo"), shutil.make_archive(project.folder / "repo", "zip", project.folder, "repo")
+    project.wheel("torch")
+    requirements = ["deep-ep @ " + form.format((project.folder / "repo").as_uri())]
+    with pytest.raises(Refused, match="Declare its `dependencies`"):
+        relock({"requirements": requirements})
+    declared = {"deep_ep": {"dependencies": ["torch"], "version": "1.1+abc"}}
+    lock = relock({"requirements": requirements, "source_builds": declared})
+    assert (lock.versions["deep-ep"], lock.pins["torch"].via) == ("1.1+abc", ("deep-ep",))
 
 
 def test_a_failed_build_shows_its_cause_and_the_setting_to_change(project):

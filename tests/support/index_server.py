@@ -29,11 +29,12 @@ class _Handler(BaseHTTPRequestHandler):
         server = self.server
         server.requests.append((self.command, self.path, dict(self.headers)))
         expected = server.login and "Basic " + base64.b64encode(server.login.encode()).decode()
-        kind, _, name = unquote(urlsplit(self.path).path).strip("/").partition("/")
+        path = unquote(urlsplit(self.path).path)
+        name = path.strip("/").rpartition("/")[2]
         if expected and self.headers["Authorization"] != expected:
             self._send(401, b"", {"WWW-Authenticate": 'Basic realm="index"'})
-        elif kind == "simple":
-            self._page([path for path in sorted(server.folder.iterdir()) if name_and_version(path.name)[0] == name])
+        elif path.endswith("/"):
+            self._page([file for file in sorted(server.folder.iterdir()) if name_and_version(file.name)[0] == name])
         elif server.redirect_files_to:
             self._send(307, b"", {"Location": server.redirect_files_to + self.path})
         elif (server.folder / name).is_file():
