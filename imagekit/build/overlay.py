@@ -116,7 +116,7 @@ def _describe(matrix: Matrix, source: str) -> list[object]:
 def _files_layer(files: Mapping[str, Item], contents: Contents, path: Path) -> Layer:
     """Each folder above a file is written too, or an engine would reset its owner and mode."""
     with LayerWriter(path, below=contents.tree) as writer:
-        for target in sorted({step for target in files for step in (target, *parents(target))}):
+        for target in sorted({step for file in files for step in (file, *parents(file))}):
             item = files.get(target)
             if item is None or item.kind == "dir":
                 writer.add_folder(target)

@@ -9,6 +9,7 @@ from imagekit.errors import BadInput, Refused
 from imagekit.oci.image import Image
 from imagekit.oci.manifest import Descriptor, Manifest
 from imagekit.oci.store import Repository
+from imagekit.validate.evidence import parse_json
 
 VERSION = 1
 RECORD = "application/vnd.imagekit.release.v1+json"
@@ -111,7 +112,7 @@ def load_record(repository: Repository, artifact: Descriptor) -> Record:
     where = f"The release record {repository.ref(artifact.digest)}"
     data = content_of(repository, artifact)
     try:
-        body = json.loads(data)
+        body = parse_json(data)
         if isinstance(body, dict) and isinstance(body.get("version"), int) and body["version"] > VERSION:
             raise BadInput(f"{where} has format {body['version']}; this imagekit reads {VERSION}.", "Upgrade imagekit.")
         record = Record.model_validate(body)

@@ -110,6 +110,8 @@ def patch(
             promotion.rehearse(matrix, parents[name].candidate, request)
         candidates = {name: release.candidate for name, release in parents.items()}
         carried = [item for release in parents.values() for item in release.all_attempts]
+        # An output that a due cell needs is made again on a fresh machine, and its other readers then run again too.
+        due += [cell for cell in cells if cell.needs and verdict.cells[cell.id].outcome.evidence]
         validation = validate(
             matrix, due, runner=runner, candidates=candidates, extra=carried, baseline=baseline or parent
         )

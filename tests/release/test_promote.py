@@ -159,6 +159,16 @@ def test_a_patch_from_a_fresh_machine_reruns_only_the_overlays_cells(team, tmp_p
     assert fresh.output("v1.1") == "mended 1.0\n"
 
 
+def test_a_patch_makes_an_output_again_that_its_overlay_cell_needs(team, tmp_path):
+    train = job(command=["sh", "-c", "date +%N > $IMAGEKIT_OUTPUT/adapter"])
+    team.jobs = {"train": train, "eval": job(needs="train"), "own": job(needs="train", overlay=True)}
+    team.call("release", "v1")
+    fresh = team.copy(tmp_path / "fresh", fresh=True)
+    fresh.edit("mended")
+    cells = fresh.call("promote", "v1.1", "--from", "v1", "--json").json["cells"]
+    assert [(cell["status"], cell["cached"]) for cell in cells.values()] == [("pass", False)] * 3
+
+
 def test_a_patch_cannot_borrow_evidence_for_a_changed_job_or_from_what_is_no_release(released):
     released.edit("second")
     candidate = released.call("build", "--json").json["images"]["app"]["ref"].rpartition(":")[2]
