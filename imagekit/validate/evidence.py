@@ -1,9 +1,12 @@
 """Evidence: what one attempt at a cell measured. It holds facts and no verdict."""
 
+import json
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, Self
+
+import pydantic_core
 
 from imagekit.errors import BadInput
 
@@ -94,6 +97,13 @@ _FIELDS = [item.name for item in fields(Evidence)]
 _NOT_FINITE = [{"float": "nan"}, {"float": "inf"}, {"float": "-inf"}]
 
 
+def parse_json(data: bytes) -> Any:
+    try:
+        return pydantic_core.from_json(data)  # Several times faster, but it refuses a lone surrogate.
+    except ValueError:
+        return json.loads(data)
+
+
 def encode(value: Any) -> Any:
     if isinstance(value, float):
         return value if math.isfinite(value) else {"float": str(value)}
@@ -106,7 +116,7 @@ def encode(value: Any) -> Any:
 
 def _decode(value: Any) -> Any:
     if type(value) is list:
-        return [item if type(item) is float else _decode(item) for item in value]
+        return [_decode(item) if type(item) in (list, dict) else item for item in value]
     if type(value) is dict:
         return float(value["float"]) if value in _NOT_FINITE else {key: _decode(item) for key, item in value.items()}
     return value

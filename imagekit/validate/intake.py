@@ -22,10 +22,7 @@ from imagekit.validate.secrets import scrub
 from imagekit.validate.spec import gpus_of, nodes_of
 
 _AGAIN = "Run `imagekit validate` again."
-_HINTS = {
-    "environment-changed": "The job did not test the candidate as it is. Put what it installs into the requirements.",
-    "check-failed": "Report a few numbers for each step, and print the rest.",
-}
+_TOO_MUCH_HINT = "Report a few numbers for each step, and print the rest."
 _START_HINT = "The job did not begin. Mend what the line names, and run it again."
 _LARGEST_LOG = 40 * MIB
 
@@ -138,7 +135,7 @@ class Intake:
     def _failure(self, run: Run) -> dict[str, Any]:
         if run.failure:
             name = run.failure["class"]
-            hint = _START_HINT if name == "unknown" and not run.ran else _HINTS.get(name)
+            hint = {"unknown": None if run.ran else _START_HINT, "check-failed": _TOO_MUCH_HINT}.get(name)
             limits = {"limits": run.failure["limits"]} if "limits" in run.failure else {}
             return {**failure(name, run.failure["line"], hint=hint).to_json(), **limits}
         log = _log_of(run)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from imagekit.build.candidate import Candidate, find_candidate
 from imagekit.build.overlay import overlay_key
+from imagekit.cache import root as cache_root
 from imagekit.errors import BadInput, Refused
 from imagekit.hashing import hash_file, hash_json
 from imagekit.matrix.model import Cell, Matrix
@@ -33,13 +34,17 @@ def job_files(matrix: Matrix, paths: list[str]) -> dict[str, Path]:
             raise BadInput(f"`files` names {written}, which does not exist.", "Paths are relative to the matrix file.")
         root = Path(os.path.abspath(matrix.root))
         top = root if source.is_relative_to(root) else source.parent
-        never = [root / "results", root / "lockfiles", Path(os.path.abspath(matrix.path))] if source == root else []
-        if source == root and matrix.registry.startswith("oci:"):
-            never.append(Path(os.path.abspath(matrix.resolve(matrix.registry[4:]))))
-        for start in sorted(set(source.iterdir()) - set(never)) if never else [source]:
-            if start == source or start.name not in (".git", ".venv", ".env", "__pycache__"):
-                found |= {file.relative_to(top).as_posix(): file for file in files_below(start)}
+        for start in _own_parts(matrix, root) if source == root else [source]:
+            found |= {file.relative_to(top).as_posix(): file for file in files_below(start)}
     return found
+
+
+def _own_parts(matrix: Matrix, root: Path) -> list[Path]:
+    """The project's folder without what imagekit writes there, the matrix, and what is private."""
+    names = {"results", "lockfiles", matrix.path.name, ".git", ".venv", ".env", "__pycache__"}
+    folders = {cache_root(), Path(os.path.abspath(matrix.resolve(matrix.registry.removeprefix("oci:"))))}
+    parts = [part for part in sorted(root.iterdir()) if part.name not in names and part not in folders]
+    return [part for part in parts if not any(part.glob("*/bundle.json"))]
 
 
 class Keys:
@@ -50,15 +55,19 @@ class Keys:
         self.needed = {name for cell in matrix.cells.values() for name in cell.needs}
         self._candidates = candidates
         self._keys: dict[str, str | None] = {}
+        self._short: dict[str, str] = {}
         self.candidate = cache(self._candidate)
         self.pinned = cache(lambda name: pinned_revision(matrix, name))
         self.folder = cache(lambda name: model_folder(matrix, matrix.models[name]))
         self._model = cache(self._describe_model)
         self._overlay = cache(lambda name: overlay_key(matrix, name))
+        # The bundle lists the same hashes, so a file that is edited during a run cannot pass under its old key.
+        self.file_hash = cache(hash_file)
+        self.job_files = cache(lambda paths: job_files(matrix, list(paths)))
         self._files = cache(self._hash_files)
         self._data = cache(self._hash_data)
         self._fixture = cache(fixture_hash)
-        self._code = cache(lambda: _hash_code(VALIDATION / "jobs"))
+        self._code = cache(self._hash_code)
 
     def key(self, cell: Cell) -> str | None:
         """None where the cell's image, or that of a cell that it needs, has no candidate."""
@@ -68,7 +77,7 @@ class Keys:
         return self._keys[cell.id]
 
     def parts(self, cell: Cell) -> dict[str, str]:
-        return {name: hash_json(value)[:8] for name, value in self._ingredients(cell).items()}
+        return {name: self._short_hash(value) for name, value in self._ingredients(cell).items()}
 
     def revision(self, model: str) -> str | None:
         return self.pinned(model) or self.matrix.models[model].revision
@@ -99,6 +108,12 @@ class Keys:
             "hardware": [cell.gpus, job.nodes],
         }
 
+    def _short_hash(self, value: object) -> str:
+        """Most cells share most ingredients, and `repr` is much cheaper than JSON."""
+        if (text := repr(value)) not in self._short:
+            self._short[text] = hash_json(value)[:8]
+        return self._short[text]
+
     def _candidate(self, name: str) -> Candidate | None:
         if name in self._candidates:
             return self._candidates[name]
@@ -113,14 +128,14 @@ class Keys:
         return [*source, sorted(model.requires), model.arch if self.twins else None]
 
     def _hash_files(self, paths: tuple[str, ...]) -> str:
-        return hash_json({place: hash_file(file) for place, file in job_files(self.matrix, list(paths)).items()})
+        return hash_json({place: self.file_hash(file) for place, file in self.job_files(paths).items()})
 
     def _hash_data(self, written: str) -> str:
         path = self.matrix.resolve(written)
         if not path.is_file():
             raise BadInput(f"`data` names {written}, which is not a file.", "Paths are relative to the matrix file.")
-        return hash_file(path)
+        return self.file_hash(path)
 
-
-def _hash_code(folder: Path) -> str:
-    return hash_json({file.relative_to(folder).as_posix(): hash_file(file) for file in files_below(folder)})
+    def _hash_code(self) -> str:
+        folder = VALIDATION / "jobs"
+        return hash_json({file.relative_to(folder).as_posix(): self.file_hash(file) for file in files_below(folder)})

@@ -8,11 +8,13 @@ from pathlib import Path
 from imagekit import cache, events
 from imagekit.engine.container import Mount
 from imagekit.engine.host import PROXIES, network_settings
+from imagekit.errors import Trouble
 from imagekit.matrix.model import Cell
 from imagekit.matrix.variables import looks_secret
-from imagekit.validate.attempt import Attempt
+from imagekit.oci.image import Image
+from imagekit.validate.attempt import Attempt, failure_of
 from imagekit.validate.bundle import Place, free_fraction, portable_place, shm_gib, write_bundle
-from imagekit.validate.failures.classify import failure
+from imagekit.validate.failures.classify import Failure, failure
 from imagekit.validate.intake import blank_evidence
 from imagekit.validate.model_cache import cached_model, fetch_model
 from imagekit.validate.runners.base import CannotStart, Demand, Launch, Runner
@@ -30,12 +32,13 @@ class Launcher:
         self.specs, self.runner = specs, runner
         self.keys, self.matrix = specs.keys, specs.matrix
         self._unreachable: set[str] = set()
+        self._unusable: dict[str, Failure] = {}
 
     def spec(self, cell: Cell) -> Spec:
         return self.specs.of(cell, portable=self.runner.portable)
 
     def demand(self, spec: Spec) -> Demand:
-        """Raises CannotStart where no attempt could begin."""
+        """What the cell takes. It makes the image ready, and raises CannotStart where no attempt could begin."""
         cell, gpus = spec.cell, spec.job["cell"]["gpus"]
         cores = _CORES_OF_A_MODEL if cell.job.kind or spec.job["cell"]["twin"] else 1
         demand = Demand(gpus, spec.job["nodes"], cell.gpu, free_fraction(spec) if gpus else 0, cores, shm_gib(spec))
@@ -44,7 +47,16 @@ class Launcher:
         if missing and not self.runner.portable:
             line = f"The job needs the secret {', '.join(missing)}."
             raise CannotStart(failure("unknown", line, hint="Set it in the environment or in .env."))
+        self._prepare_image(spec.subject.image)
         return demand
+
+    def _prepare_image(self, image: Image) -> None:
+        if image.digest not in self._unusable:
+            try:
+                return self.runner.prepare(image)
+            except Trouble as error:
+                self._unusable[image.digest] = failure_of(error)
+        raise CannotStart(self._unusable[image.digest])
 
     def open(self, spec: Spec, retried: int) -> Attempt:
         cell, runner = spec.cell, self.runner

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from functools import cache
 
 from imagekit.build.candidate import Candidate
 from imagekit.matrix.model import Cell, Matrix
@@ -19,6 +20,7 @@ class Lookup:
         self._unread: dict[str, list[Entry]] = defaultdict(list)
         self._newest: dict[str, Entry] = {}
         self._known: dict[str, dict[str, Evidence | None]] = defaultdict(dict)
+        self._read_quietly = cache(lambda entry: entry.read(quiet=True))
         for entry in sorted(entries(keys.matrix.results), key=lambda entry: entry.attempt):
             self._unread[entry.key].append(entry)
             self._newest[entry.slug] = entry
@@ -49,14 +51,18 @@ class Lookup:
                 found.append(evidence)
         return found
 
+    def newest(self, cell: Cell) -> Evidence | None:
+        """The newest file that bears the cell's name, whatever its key."""
+        entry = self._newest.get(slug(cell.id))
+        return self._read_quietly(entry) if entry else None
+
     def why_missing(self, cell: Cell) -> str:
         """Why a cell has no evidence that counts, in a few words."""
         if self.keys.key(cell) is None:
             return "no candidate yet"
         if found := self.under_key(cell):
             return self._objection(cell, found[-1]) or "its last attempt did not finish"
-        entry = self._newest.get(slug(cell.id))
-        last = entry and entry.read(quiet=True)
+        last = self.newest(cell)
         if not last or last.cell != cell.id or last.twin != self.keys.twins:
             return "it has not run"
         changed = [name for name, value in self.keys.parts(cell).items() if last.parts.get(name) != value]

@@ -32,11 +32,27 @@ def fetch_model(model_id: str, revision: str | None) -> Path:
         except CannotStart:
             raise
         except Exception as error:  # The hub's client passes on the errors of whichever HTTP library it uses.
+            invalid = isinstance(error, errors.HFValidationError)
+            if not invalid and (folder := _last_known(model_id, revision)):
+                events.warn(f"Cannot ask the hub about {model_id}, so the cached commit {folder.name[:12]} is used.")
+                return folder
             status = getattr(getattr(error, "response", None), "status_code", None)
-            denied = status in (401, 403, 404) or isinstance(error, errors.HFValidationError)
+            denied = status in (401, 403, 404) or invalid
             name = "model-access" if denied else "disk-full" if "No space left" in str(error) else "network"
             said = " ".join(str(error).split())
             raise CannotStart(failure(name, f"Cannot download {model_id}: {said}")) from error
+
+
+def _last_known(model_id: str, revision: str | None) -> Path | None:
+    """For a machine without the hub: what imagekit or the user last downloaded under this name."""
+    from huggingface_hub import try_to_load_from_cache
+
+    commit = cache.load_json("model-lists", hash_json(["last", model_id, revision]))
+    if commit and (folder := cached_model(model_id, commit)):
+        return folder
+    config = try_to_load_from_cache(model_id, "config.json", revision=revision)
+    folder = Path(config).absolute().parent if isinstance(config, str) else None
+    return folder if folder and any(file.suffix in (".safetensors", ".bin") for file in folder.iterdir()) else None
 
 
 def wanted_files(sizes: dict[str, int]) -> dict[str, int]:
@@ -68,6 +84,7 @@ def _download(model_id: str, revision: str | None) -> Path:
                 advance(size)
     sizes = {name: (folder / name).stat().st_size for name in files}
     cache.save_json("model-lists", hash_json([model_id, info.sha]), {"folder": str(folder), "files": sizes})
+    cache.save_json("model-lists", hash_json(["last", model_id, revision]), info.sha)
     return folder
 
 

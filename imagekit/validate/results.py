@@ -1,5 +1,6 @@
 """The evidence files in results/. Each has a name of its own and a checksum, so folders merge by copying."""
 
+import hashlib
 import json
 import os
 import re
@@ -12,11 +13,12 @@ from pathlib import Path
 from imagekit import events
 from imagekit.errors import BadInput
 from imagekit.files import MIB, decode, write_atomic
-from imagekit.hashing import hash_json
-from imagekit.validate.evidence import Evidence
+from imagekit.hashing import canonical_json, hash_json
+from imagekit.validate.evidence import Evidence, parse_json
 
 KEY_CHARACTERS = 16
 _NAME = re.compile(r"([\w-]+)\.([0-9a-f]{16})\.([\w-]+)\.json", re.ASCII)
+_CHECKSUM = b',\n"checksum":"'
 _LARGEST = 128 * MIB
 
 
@@ -38,8 +40,8 @@ def save_evidence(results: Path, evidence: Evidence) -> Path:
     path = results / "evidence" / f"{stem(evidence)}.json"
     if not path.exists():
         body = evidence.to_json()
-        lines = [f" {json.dumps(name)}: {json.dumps(value, allow_nan=False)}" for name, value in body.items()]
-        write_atomic(path, "{\n" + ",\n".join([*lines, f' "checksum": "{hash_json(body)}"']) + "\n}\n")
+        lines = b",\n".join(canonical_json({name: body[name]})[1:-1] for name in sorted(body))
+        write_atomic(path, b"{\n" + lines + _CHECKSUM + hash_json(body).encode() + b'"\n}\n')
     return path
 
 
@@ -91,6 +93,9 @@ def _parse(path: str) -> Evidence:
         raise ValueError("it is too large")
     with open(path, "rb") as stream:
         data = stream.read()
+    head, _, tail = data.rpartition(_CHECKSUM)
+    if tail == hashlib.sha256(head.replace(b"\n", b"") + b"}").hexdigest().encode() + b'"\n}\n':
+        return Evidence.from_json(parse_json(data))  # As it was written: its lines are the canonical form.
     body = json.loads(data if data.startswith(b"{\n") else decode(data))
     if not isinstance(body, dict) or "checksum" not in body:
         raise ValueError("imagekit did not write it")

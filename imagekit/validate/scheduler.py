@@ -164,7 +164,6 @@ class Scheduler:
         return found
 
     def _start(self, task: Task, spec: Spec, launch: Launch) -> None:
-        self._runner.prepare(launch.image)
         attempt = self._launcher.open(spec, len(task.made))
         task.tries += 1
         try:

@@ -15,14 +15,14 @@ from imagekit.build.contents import Contents, read_contents
 from imagekit.build.overlay import with_overlay
 from imagekit.build.stores import notes_of, store_of
 from imagekit.errors import BadInput
-from imagekit.hashing import hash_file, hash_json
+from imagekit.hashing import hash_json
 from imagekit.matrix.model import Cell, Matrix
 from imagekit.matrix.variables import looks_secret
 from imagekit.oci.image import Image
 from imagekit.oci.layer import open_layer
 from imagekit.resources import VALIDATION
 from imagekit.validate.fixtures import files_below
-from imagekit.validate.keys import Keys, has_twin, job_files, uses_job_code
+from imagekit.validate.keys import Keys, has_twin, uses_job_code
 from imagekit.validate.secrets import public_env, secret_names
 
 
@@ -101,7 +101,6 @@ class Specs:
     def __init__(self, keys: Keys) -> None:
         self.keys, self.matrix = keys, keys.matrix
         self._subject = cache(self._make_subject)
-        self._hash = cache(hash_file)
 
     def subject(self, cell: Cell) -> Subject:
         return self._subject(cell.image, cell.job.overlay)
@@ -114,6 +113,10 @@ class Specs:
     def of(self, cell: Cell, *, portable: bool) -> Spec:
         """A portable bundle runs in a container that imagekit does not start, so it must know its image."""
         subject, files = self.subject(cell), self._files(cell)
+        try:
+            listed = {name: [self.keys.file_hash(path), _is_executable(name, path)] for name, path in files.items()}
+        except FileNotFoundError as error:
+            raise BadInput(f"{error.filename} was removed during the run.", "Run the command again.") from error
         job = {
             "cell": self._describe(cell),
             "key": self.keys.key(cell),
@@ -127,7 +130,7 @@ class Specs:
             "secrets": secret_names(cell),
             "needs": list(cell.needs),
             "nodes": nodes_of(cell, self.keys.twins),
-            "files": {name: [self._hash(path), _is_executable(name, path)] for name, path in files.items()},
+            "files": listed,
         }
         return Spec(cell, subject, job, files)
 
@@ -156,7 +159,7 @@ class Specs:
             parts.append("jobs")
         code = [file for part in parts for file in files_below(VALIDATION / part)]
         files = {f"code/{file.relative_to(VALIDATION.parent).as_posix()}": file for file in code}
-        files |= {f"files/{place}": file for place, file in job_files(self.matrix, cell.job.files).items()}
+        files |= {f"files/{place}": file for place, file in self.keys.job_files(tuple(cell.job.files)).items()}
         if cell.job.data:
             files[f"data/{Path(cell.job.data).name}"] = self.matrix.resolve(cell.job.data)
         return {"run.py": VALIDATION / "run.py", **files}

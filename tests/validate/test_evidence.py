@@ -120,7 +120,7 @@ def test_a_timeout_stops_counting_when_its_limit_is_raised(results):
 def test_an_edited_failure_does_not_pass_or_let_an_older_pass_through(results):
     results.add()
     path = results.add(exit_code=1)
-    path.write_text(path.read_text().replace('"exit_code": 1', '"exit_code": 0'))
+    path.write_text(path.read_text().replace('"exit_code":1', '"exit_code":0'))
     assert results.outcome().status == "unknown"
 
 

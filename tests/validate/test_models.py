@@ -24,6 +24,17 @@ def test_a_model_is_downloaded_once_and_only_after_the_preflight(lab, tmp_path):
     assert "Downloading" in lab.run("validate", "--only", "app/one/m").err
     offline = {"HF_ENDPOINT": f"http://127.0.0.1:{free_port()}"}
     assert statuses(lab.validate("--only", "app/two/m", env=offline)) == {"app/two/m": "pass"}
+    assert len(lab.evidence("app/two/m")[0]["facts"]["revision"]) == 40
+
+
+def test_offline_the_user_s_own_hub_cache_serves(lab):
+    snapshot = f"hub/models--org--name/snapshots/{'a' * 40}"
+    for name in (f"{snapshot}/config.json", f"{snapshot}/model.safetensors"):
+        lab.write(name, "{}")
+    reads = script("assert len(os.listdir(env['IMAGEKIT_MODEL'])) == 2", models=["m"])
+    lab.jobs({"models": {"m": {"id": "org/name", "revision": "a" * 40}}}, reads=reads)
+    cells = lab.validate(env={"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(lab.folder / "hub")})
+    assert statuses(cells) == {"app/reads/m": "pass"}
 
 
 def test_a_built_in_job_whose_model_cannot_be_fetched_is_unknown(lab):

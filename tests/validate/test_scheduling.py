@@ -124,3 +124,17 @@ def test_bad_usage(lab, arguments, words):
 def test_a_stale_lock_is_refused(lab):
     lab.jobs(None, {"requirements": ["demo==2.0"]}, one=script(""))
     assert "imagekit lock" in lab.run("validate", expect=1).err
+
+
+def test_a_file_that_is_edited_during_a_run_does_not_pass_under_its_old_key(lab):
+    lab.write("checks/mine.py", "raise SystemExit(1)")
+    edits = script("open('/checks/mine.py', 'w').close()")
+    reads = {"command": ["python", "checks/mine.py"], "files": ["checks"], "needs": ["edits"]}
+    lab.jobs({"runners": {"local": {"kind": "container", "mounts": {"checks": "/checks"}}}}, edits=edits, reads=reads)
+    assert "was changed" in lab.validate(expect=3)["app/reads"]["line"]
+
+
+def test_without_an_engine_cells_are_unknown(lab):
+    lab.jobs(one=script(""))
+    cell = lab.validate(expect=3, env={"PATH": str(lab.folder)})["app/one"]
+    assert (cell["status"], cell["line"].splitlines()[0]) == ("unknown", "No container engine works here.")

@@ -98,6 +98,8 @@ class Attempt:
         if watch.peak_vram_gib:
             metrics.setdefault("peak_vram_gib", [round(watch.peak_vram_gib, 3)])
         facts = measurements.read_facts(self.run / "facts.jsonl", self.log.scrubber)
+        if revision := job.resolved_revision(self.bundle):
+            facts["revision"] = facts.get("revision") or revision
         self.result.update(metrics=metrics, metrics_fault=fault, facts=facts)
         if watch.left_behind:
             self.result["notes"].append(f"the job left {watch.left_behind} process(es) behind, which were ended")

@@ -69,6 +69,12 @@ def describe_cell(bundle: Bundle, inputs: dict[str, Path]) -> dict[str, Any]:
     return cell
 
 
+def resolved_revision(bundle: Bundle) -> str | None:
+    """The commit whose files the host mounted, also where the lock pins none."""
+    path = Path(bundle.spec["place"]["model"] or "")
+    return path.name if path.parent.name == "snapshots" else None
+
+
 def variables(bundle: Bundle, run: Path, cell: dict[str, Any], cards: list[Card]) -> dict[str, str]:
     model = cell["model"] or {}
     return {

@@ -1,10 +1,13 @@
 """Cells as Slurm jobs, in Apptainer or Pyxis."""
 
 import os
+import re
+import shutil
 import subprocess
 import threading
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -31,7 +34,9 @@ _OVER = {
     "DEADLINE",
 }
 _HOPELESS = ("PartitionTimeLimit", "PartitionNodeLimit", "PartitionConfig", "BadConstraints", "launch failed")
-_KEPT_OUT = ("APPTAINERENV_", "SINGULARITYENV_", "PYTHON", "SLURM_JOB", "SLURM_STEP", "SLURM_CPU", "SLURM_MEM")
+_KEPT_OUT = re.compile(r"APPTAINERENV_|SINGULARITYENV_|PYTHON|SLURM_(?!CONF|CLUSTERS|JWT)")
+"""What would reach the container, and the settings of an allocation that imagekit itself runs in."""
+_LOGIN_NODE = "Run imagekit on a login node of the cluster."
 _LONGEST_PAUSE = 15
 _LONGEST_OUTAGE = 900
 _TIME_TO_STOP = 60
@@ -55,6 +60,8 @@ class SlurmRunner(Runner):
         self._asked = float("-inf")
 
     def prepare(self, image: Image) -> None:
+        if not shutil.which("sbatch"):
+            raise Trouble("sbatch is not on PATH.", _LOGIN_NODE)
         path = self._image_file(image)
         with cache.exclusive(str(path)):
             if not path.exists():
@@ -71,7 +78,7 @@ class SlurmRunner(Runner):
     def start(self, ticket: Ticket, launch: Launch, stop: threading.Event) -> None:
         script = ticket.workspace / "job.sh"
         write_atomic(script, batch_script(self.settings, self._image_file(launch.image), ticket.bundle, launch))
-        env = {name: value for name, value in os.environ.items() if not name.startswith(_KEPT_OUT)}
+        env = {name: value for name, value in os.environ.items() if not _KEPT_OUT.match(name)}
         arguments = sbatch_arguments(self.settings, ticket.name, ticket.workspace, launch)
         ticket.note(submitted=True)
         (cache.area("runs") / ticket.name).touch()  # So that `gc` spares the image and the model meanwhile.
@@ -112,6 +119,9 @@ class SlurmRunner(Runner):
         job = self._look_up(ticket, time.monotonic())
         if job and job.state not in _OVER:
             _slurm(["scancel", job.id])
+        elif job and job.state in ("PREEMPTED", "NODE_FAIL"):
+            with suppress(Trouble):
+                _slurm(["scancel", job.id])  # In case Slurm is about to requeue it.
         while job and job.state not in _OVER and time.monotonic() < deadline:
             asked = time.monotonic()
             time.sleep(0.25)
@@ -165,7 +175,7 @@ def _slurm(command: Sequence[str], env: Mapping[str, str] | None = None) -> str:
             command, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True, start_new_session=True
         )
     except FileNotFoundError as error:
-        raise Trouble(f"{command[0]} is not on PATH.", "Run imagekit on a login node of the cluster.") from error
+        raise Trouble(f"{command[0]} is not on PATH.", _LOGIN_NODE) from error
     if done.returncode:
         raise Trouble(" ".join(done.stderr.split()) or f"{command[0]} exited with {done.returncode}.")
     return done.stdout
