@@ -1,5 +1,6 @@
 """What would be locked, built and run, and why. It changes nothing."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 
 from imagekit.build.candidate import Candidate, find_candidate
@@ -30,6 +31,8 @@ def make_plan(
     twins: bool = False,
     budget: float | None = None,
 ) -> Plan:
+    if budget is not None and math.isnan(budget):
+        raise BadInput("--budget-gpu-hours takes a number.", "Write it like 4 or 0.5.")
     names = matrix.select_images(images)
     cells = _select(matrix, names, only, skip, twins)
     if only or skip or twins:

@@ -7,7 +7,6 @@ from typing import Literal
 from imagekit.matrix.model import Cell, Matrix
 from imagekit.release.waivers import not_run, utc_today
 from imagekit.report.plan import CellPlan
-from imagekit.report.text import short_digest
 from imagekit.validate.estimate import estimate
 from imagekit.validate.evidence import Evidence
 from imagekit.validate.hours import expected_seconds, last_durations
@@ -37,7 +36,8 @@ def plan_cells(
         if twins:
             planned[cell.id] = CellPlan(action, reason, seconds=last.seconds if last else None)
         else:
-            planned[cell.id] = _priced(matrix, cell, action, reason, history.last_whole_run(cell, last))
+            earlier = history.last_whole_run(cell, known=last or lookup.newest(cell))
+            planned[cell.id] = _priced(matrix, cell, action, reason, earlier)
     return {name: planned[name] for name in matrix.cells if name in planned}
 
 
@@ -50,7 +50,7 @@ def _reason(
         return lookup.why_missing(cell)
     failure = last.failure.get("class") if last.failure else None
     if cell.id not in may:
-        return f"it failed ({failure}); --rerun repeats it" if failure else f"it ran on {short_digest(last.candidate)}"
+        return f"it failed ({failure}); --rerun repeats it" if failure else "it has evidence for its inputs"
     if cell.id in rerun:
         return "--rerun names it"
     if last.wasted:
