@@ -1,11 +1,12 @@
 """All that a report says, before it is given a format."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from imagekit.release.baseline import Baseline
 from imagekit.release.verdict import Verdict
 from imagekit.report.layers import Layers
 from imagekit.report.packages import Packages
@@ -20,10 +21,17 @@ class Report:
     verdict: Verdict
     packages: Mapping[str, Packages]
     layers: Mapping[str, Layers]
+    earlier: Mapping[str, Baseline] = field(default_factory=dict)
+    """For an image that is already released, the release before. It is shown as BASE, and decides no status."""
 
     @cached_property
     def rows(self) -> list[Row]:
-        return rows_of(self.verdict)
+        return [
+            replace(row, baseline=release.evidence.get(row.id))
+            if (release := self.earlier.get(row.cell.image))
+            else row
+            for row in rows_of(self.verdict)
+        ]
 
     def to_json(self) -> dict[str, Any]:
         """The gate's document, with each image's packages and layers."""

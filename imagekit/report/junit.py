@@ -15,6 +15,10 @@ def junit(report: Report) -> str:
     """A closed gate always shows as a failure or an error. A waived cell is skipped."""
     root = Element("testsuites", name="imagekit")
     suites = {name: _suite(root, name, image) for name, image in report.verdict.images.items()}
+    for properties in root.iter("properties"):
+        for waiver, state in report.verdict.waivers:
+            value = one_line(f"{waiver.cell}: {terms(waiver)}: {waiver.reason}", 1000)
+            SubElement(properties, "property", name=f"{state} waiver", value=value)
     for row in report.rows:
         _case(suites[row.cell.image], row)
     for element in [root, *suites.values()]:

@@ -158,6 +158,8 @@ def blockers(images: Mapping[str, "ImageVerdict"]) -> list[str]:
 
 def identity(image: "ImageVerdict") -> str:
     candidate = f"candidate {short_digest(image.candidate.digest)}" if image.candidate else "no candidate"
+    if image.candidate and image.baseline and image.baseline.candidate_digest == image.candidate.digest:
+        return f"{candidate}, the same as {image.baseline.tag}"
     return f"{candidate}, " + (f"baseline {image.baseline.tag}" if image.baseline else "no baseline")
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
+from imagekit.build.candidate import Candidate
 from imagekit.build.contents import read_contents
 from imagekit.build.stores import notes_of, store_of
 from imagekit.errors import Refused
@@ -12,8 +13,9 @@ from imagekit.packages.lock import Lock
 from imagekit.packages.lockfile import current_lock
 from imagekit.packages.sets.locks import set_of_lock
 from imagekit.packages.sets.model import PackageSet
+from imagekit.release.baseline import Baseline, find_baseline
 from imagekit.release.judging import evaluate
-from imagekit.release.verdict import ImageVerdict
+from imagekit.release.verdict import Verdict
 from imagekit.report.content import Report
 from imagekit.report.layers import layers_of
 from imagekit.report.packages import Packages, packages_of
@@ -22,28 +24,39 @@ from imagekit.report.packages import Packages, packages_of
 def gather(matrix: Matrix, names: Sequence[str], *, baseline: str | None = None) -> Report:
     verdict = evaluate(matrix, names, baseline=baseline)
     candidates = {name: image.candidate.image for name, image in verdict.images.items() if image.candidate}
+    earlier = {} if baseline else _before_own_release(matrix, verdict)
+    shown = {name: earlier.get(name, image.baseline) for name, image in verdict.images.items()}
     return Report(
         name=matrix.root.name,
         results=matrix.results,
         verdict=verdict,
-        packages={name: _packages(matrix, name, image) for name, image in verdict.images.items()},
-        layers={
-            name: layers_of(name, candidates, image.baseline.image if image.baseline else None)
-            for name, image in verdict.images.items()
+        packages={
+            name: _packages(matrix, name, image.candidate, shown[name]) for name, image in verdict.images.items()
         },
+        layers={name: layers_of(name, candidates, old.image if old else None) for name, old in shown.items()},
+        earlier=earlier,
     )
 
 
-def _packages(matrix: Matrix, name: str, judged: ImageVerdict) -> Packages:
+def _before_own_release(matrix: Matrix, verdict: Verdict) -> dict[str, Baseline]:
+    """Once promoted, a candidate is its own baseline, and a comparison with that would show nothing."""
+    found = {
+        name: find_baseline(matrix, name, before=image.baseline.tag)
+        for name, image in verdict.images.items()
+        if image.baseline and image.candidate and image.baseline.candidate_digest == image.candidate.digest
+    }
+    return {name: release for name, release in found.items() if release}
+
+
+def _packages(matrix: Matrix, name: str, candidate: Candidate | None, before: Baseline | None) -> Packages:
     """Before a build, the lock alone already shows what will change."""
     now = None
-    if judged.candidate:
-        now = _package_set(matrix, judged.candidate.lock, judged.candidate.image, name)
+    if candidate:
+        now = _package_set(matrix, candidate.lock, candidate.image, name)
     else:
         with suppress(Refused):
             lock = current_lock(matrix, name)
             now = set_of_lock(lock, name) if lock.versions else None
-    before = judged.baseline
     return packages_of(now, _package_set(matrix, before.lock, before.image, before.tag) if before and now else None)
 
 

@@ -1,6 +1,7 @@
 """`plan` and `report` along a real release, a bump, and a job that the bump breaks."""
 
 import re
+import shutil
 from xml.etree.ElementTree import parse
 
 import pytest
@@ -94,3 +95,13 @@ def test_the_output_option(story):
     project.run("report", "-o", "site", "--format", "junit")
     assert sorted(path.name for path in (project.folder / "site").iterdir()) == ["index.html", "junit.xml"]
     assert "Add --format" in project.run("report", "-o", "matrix.yaml", expect=2).err
+
+
+def test_after_a_promotion_the_base_is_the_release_before(story, tmp_path):
+    project = Project(shutil.copytree(story[0].folder, tmp_path / "copy"), story[0].base)
+    waiver = {"cell": "app/old-api", "reason": "it is being ported", "until": "2999-01-01"}
+    project.matrix({"app": {"requirements": ["trl==0.24.0"]}}, JOBS, waivers=[waiver])
+    project.run("promote", "v2")
+    printed = project.run("report", "--format", "markdown").out
+    assert "the same as v2" in printed
+    assert "Packages since v1: 1 changed, 1 added" in printed

@@ -13,6 +13,7 @@ def test_each_cell_is_a_case_and_the_totals_agree(tmp_path):
     assert cases["serve/chat/small@seed=2"].find("error").get("type") == "unknown"
     assert "https://example.invalid/issues/7" in cases["train/prefer/large"].find("skipped").get("message")
     assert cases["train/prefer/small"].findtext("system-out") == "flaky"
+    assert root.find(".//property[@name='expired waiver']").get("value").startswith("serve/smoke: ")
     assert (len(cases["train/smoke"]), cases["train/smoke"].get("time")) == (0, "90.000")
 
 

@@ -68,7 +68,7 @@ def verdict_of(matrix, attempts, before=None, blockers=()):
     """`attempts` holds a list for each cell that ran, and `before` the baseline's one attempt."""
     statuses = {cell: "fail" if evidence.failure else "pass" for cell, evidence in (before or {}).items()}
     baseline = before and SimpleNamespace(
-        tag="v1", image=image(), evidence=before, statuses=statuses, rerun={}, record=True
+        tag="v1", candidate_digest="", image=image(), evidence=before, statuses=statuses, rerun={}, record=True
     )
     cells = {id: judge_cell(matrix, cell, attempts.get(id, []), baseline, TODAY) for id, cell in matrix.cells.items()}
     closed = {cell.cell.image for cell in cells.values() if cell.blocks}
