@@ -9,7 +9,7 @@ from imagekit.engine.base import Engine, Installation
 from imagekit.engine.built import store_built
 from imagekit.engine.container import Container
 from imagekit.engine.failures import GPU_SETUP
-from imagekit.engine.podman_probe import limit_options, working_options
+from imagekit.engine.podman_probe import NO_CGROUPS, limit_options, working_options
 from imagekit.files import write_atomic
 from imagekit.oci.image import Image
 from imagekit.oci.layout import Layout
@@ -55,14 +55,14 @@ class Podman(Engine):
         return [
             *self._after,
             *limit_options(),
-            *("--security-opt=label=disable", "--http-proxy=false", "--pids-limit=-1"),
+            *("--security-opt=label=disable", "--http-proxy=false"),
             f"--user={container.user or '0:0'}",
             *(f"--device=nvidia.com/gpu={gpu}" for gpu in container.gpus),
         ]
 
     def _build_options(self) -> tuple[list[str], dict[str, str]]:
         # In its OCI format, Podman ignores a Dockerfile's SHELL. Without cgroups, only a chroot can run a step.
-        return ["--format=docker", *limit_options(), *(["--isolation=chroot"] if self._after else [])], {}
+        return ["--format=docker", *limit_options(), *(["--isolation=chroot"] if NO_CGROUPS in self._after else [])], {}
 
     def _export(self, image_id: str, into: Repository, base: Image | None) -> Image:
         with cache.scratch() as folder:

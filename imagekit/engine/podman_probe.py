@@ -8,6 +8,7 @@ from pathlib import Path
 from imagekit import cache
 from imagekit.engine.process import NoEngine, capture, installation_key, last_lines
 
+NO_CGROUPS = "--cgroups=disabled"
 _ABSENT_COMMAND = "/imagekit-probe"
 _SETTINGS = ("CONTAINERS_CONF", "CONTAINERS_STORAGE_CONF", "CONTAINER_HOST", "PATH")
 _FILES_ASKED = 1 << 20
@@ -53,7 +54,8 @@ def _choices() -> list[tuple[list[str], list[str]]]:
         hybrid = Path("/sys/fs/cgroup/unified").is_dir()
         runtimes.insert(0 if hybrid and shutil.which("crun") else 1, ["--runtime=runc"])
     without_systemd = [[*runtime, "--cgroup-manager=cgroupfs"] for runtime in runtimes]
-    return [*((before, []) for before in (*runtimes, *without_systemd)), ([], ["--cgroups=disabled"])]
+    many_threads = ["--pids-limit=-1"]  # The default of 2,048 is too few for a server on several GPUs.
+    return [*((before, many_threads) for before in (*runtimes, *without_systemd)), ([], []), ([], [NO_CGROUPS])]
 
 
 def _complaint(before: list[str], after: list[str]) -> str | None:

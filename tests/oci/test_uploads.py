@@ -99,10 +99,16 @@ def test_a_dropped_upload_goes_on_from_what_arrived(mock, mocked, file, kept, ex
 
 @pytest.mark.parametrize("answer", [HANG_UP, (502, {}, b"")])
 def test_an_upload_that_always_fails_gives_up(mock, mocked, file, answer):
-    mock.fault = lambda request: answer if request.method == "PATCH" else None
+    mock.fault = lambda request: answer if request.body else None
     with pytest.raises(Trouble):
         mocked.put_blob(file)
-    assert len(sizes(mock)) == 5
+    assert len(mock.seen("POST")) == 5
+
+
+def test_a_proxy_that_hangs_up_on_large_requests_gets_chunks(mock, mocked, file):
+    mock.fault = lambda request: HANG_UP if len(request.body) > 4 * MIB else None
+    mocked.put_blob(file)
+    assert arrived(mock) and sizes(mock) == [9, 9, 4, 4, 1]
 
 
 def test_a_token_that_expires_before_the_closing_put_is_renewed(mock, mocked, file):

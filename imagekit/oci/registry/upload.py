@@ -65,6 +65,8 @@ class Upload:
             except (_Lost, Dropped):
                 if not retry.pause(attempt):
                     raise
+                if attempt % 2 == 0:  # A proxy may answer a request that is too large by hanging up.
+                    ways = ways[1:] or ways
             with suppress(Trouble):
                 self._client.request("DELETE", session.url, self._scopes, repeatable=False)
             session = None
