@@ -5,9 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from imagekit.build.filesystem import Entry
-
-_MAX_LINKS = 40  # The kernel's own limit.
+from imagekit.build.filesystem import Entry, Filesystem
 
 
 def is_below(path: str, folder: str) -> bool:
@@ -20,6 +18,8 @@ class Tree:
     def __init__(self, entries: Mapping[str, Entry], below: "Tree | None" = None) -> None:
         self.entries = entries
         self._below = below
+        self._merged: Filesystem = Filesystem(())
+        self._merged.tree = {**(below._merged.tree if below else {}), **entries}
         self._children: dict[str, set[str]] = defaultdict(set)
         for path in entries:
             while path:
@@ -30,7 +30,7 @@ class Tree:
                     break
 
     def entry(self, path: str) -> Entry | None:
-        return self.entries.get(path) or (self._below.entry(path) if self._below else None)
+        return self._merged.tree.get(path)
 
     def kind(self, path: str) -> str | None:
         """`file`, `dir`, `link` or None, without following any link."""
@@ -47,22 +47,7 @@ class Tree:
         return self._children.get(folder, set()) | (self._below.children(folder) if self._below else set())
 
     def resolve(self, *parts: str) -> str:
-        """Where a path leads. What does not exist is taken as written; so is the rest of a loop of links."""
-        pending = posixpath.join("/", *parts).split("/")[::-1]
-        path, links = "", 0
-        while pending:
-            name = pending.pop()
-            if name in ("", ".", ".."):
-                path = path.rpartition("/")[0] if name == ".." else path
-                continue
-            step = posixpath.join(path, name)
-            entry = self.entry(step)
-            if entry and entry.kind == "link" and entry.target and (links := links + 1) <= _MAX_LINKS:
-                pending += entry.target.split("/")[::-1]
-                path = "" if entry.target.startswith("/") else path
-            else:
-                path = step
-        return path
+        return self._merged.resolve(*parts)
 
     def files_below(self, folder: str) -> Iterator[str]:
         """The names of all that is no folder, at any depth. Links are not followed."""

@@ -79,6 +79,8 @@ def conclude(result: "Result", request: "Request", as_json: bool, *, whole_run: 
         click.echo(f"error: {message}", err=True)
         finish(as_json, document | {"error": {"message": message, "exit_code": result.exit_code}}, "", result.exit_code)
     parts = [verdict_text(result.verdict).rstrip()] if result.verdict and not as_json else []
+    if result.validation and (cached := sum(row.cached for row in result.validation.cells.values())):
+        parts.append(f"Evidence from earlier runs served for {cached:,} of {len(result.validation.cells):,} cells.")
     parts.append(_releases_text(result, request))
     if whole_run and not as_json and not request.dry_run:
         parts += _run_hints(result)

@@ -104,4 +104,4 @@ def _move_alias(repository: Repository, alias: str, image: Image) -> None:
     before = repository.get_manifest(alias)
     if before is None or before.digest != image.digest:
         repository.put_manifest(image.manifest, alias)
-        events.info(f"Moved {repository.ref(alias)}" + (f", which held {before.digest}" if before else " here"))
+        events.info(f"Tagged {repository.ref(alias)}" + (f", which held {before.digest}" if before else ""))
