@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
 from imagekit.matrix.document import Document
@@ -11,7 +12,8 @@ _VARIABLE = {"type": "string", "pattern": r"\$\{"}
 
 
 def matrix_schema() -> dict[str, Any]:
-    _, schema = models_json_schema([(model, "validation") for model in (Document, *PARAMS.values())])
+    models: list[type[BaseModel]] = [Document, *PARAMS.values()]
+    _, schema = models_json_schema([(model, "validation") for model in models])
     sections = schema["$defs"]
     for section in sections.values():
         section["properties"] = {key: _as_typed(setting) for key, setting in section["properties"].items()}

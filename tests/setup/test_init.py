@@ -92,3 +92,17 @@ def test_bad_input_writes_nothing(tmp_path, arguments):
     (tmp_path / "bad.txt").write_text("torch = 2.10\n")
     assert run(["init", *arguments]) == 2
     assert [path.name for path in tmp_path.iterdir() if path.is_file()] == ["bad.txt"]
+
+
+def test_after_an_edit_of_the_matrix_only_the_affected_cells_run(project):
+    jobs = {name: {"command": ["true"], "with": {"size": 1}} for name in ("kept", "edited")}
+    project.matrix(jobs=jobs)
+    project.run("release", "v1")
+    jobs["edited"]["with"]["size"] = 2
+    project.matrix(jobs={"added": {"command": ["true"]}, **jobs})
+    cells = project.run("validate", "--json").json["cells"]
+    assert {name: cell["cached"] for name, cell in cells.items()} == {
+        "app/kept": True,
+        "app/edited": False,
+        "app/added": False,
+    }
