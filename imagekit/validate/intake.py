@@ -19,7 +19,7 @@ from imagekit.validate.outputs import keep_output
 from imagekit.validate.results import attempt_id, save_evidence, stem
 from imagekit.validate.runs import Run, is_plain
 from imagekit.validate.secrets import scrub
-from imagekit.validate.spec import gpus_of, nodes_of
+from imagekit.validate.spec import Specs, gpus_of, nodes_of
 
 _AGAIN = "Run `imagekit validate` again."
 _TOO_MUCH_HINT = "Report a few numbers for each step, and print the rest."
@@ -43,6 +43,15 @@ def blank_evidence(keys: Keys, cell: Cell, runner: str, retried: int = 0) -> Evi
         fixtures=keys.fixtures(cell),
         parts=keys.parts(cell),
     )
+
+
+def fail_unsupported(specs: Specs, cell: Cell, runner: str) -> Evidence | None:
+    """A model whose `requires` the image does not meet fails without a start."""
+    unmet = specs.subject(cell).unmet_requirement(cell)
+    if unmet is None:
+        return None
+    intake = Intake(specs.matrix, blank_evidence(specs.keys, cell, runner))
+    return intake.without_job(failure("unsupported-model", unmet), ran=True)
 
 
 @dataclass

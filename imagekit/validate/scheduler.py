@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from threading import Event
 
@@ -16,7 +17,7 @@ from imagekit.validate.attempt import Attempt, failure_of
 from imagekit.validate.evidence import Evidence
 from imagekit.validate.failures.classify import Failure, failure
 from imagekit.validate.hours import Budget, expected_seconds, last_durations
-from imagekit.validate.intake import Intake, blank_evidence
+from imagekit.validate.intake import fail_unsupported
 from imagekit.validate.launcher import Launcher
 from imagekit.validate.lookup import Lookup, all_evidence
 from imagekit.validate.outputs import output_of
@@ -25,6 +26,7 @@ from imagekit.validate.selection import lacks_evidence
 from imagekit.validate.spec import Spec
 
 _LONGEST_BACKOFF = 300
+_OVER_BUDGET = Failure("unknown", False, "It would pass the budget of GPU hours.", "`imagekit plan` shows the cost.")
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ class Task:
     obstacle: Failure | None = None
     """Why it was not started."""
     submitted: str | None = None
-    """The id of its job, which goes on without imagekit."""
+    """The id of its job, which goes on without imagekit. Empty where it waits for such a job."""
     done: bool = False
     tries: int = 0
     not_before: float = 0
@@ -62,7 +64,7 @@ class Scheduler:
         self._lookup, self._launcher, self._policy = lookup, launcher, policy
         self._matrix, self._runner = launcher.matrix, launcher.runner
         self._budget = Budget(policy.budget_gpu_hours) if policy.budget_gpu_hours is not None else None
-        self._durations = last_durations(all_evidence(self._matrix))
+        self._seconds = partial(expected_seconds, self._matrix, durations=last_durations(all_evidence(self._matrix)))
         self._running: dict[Future[list[Evidence]], tuple[Task, Attempt]] = {}
         self._pool = ThreadPoolExecutor(2048)
         self._stop = Event()
@@ -91,8 +93,7 @@ class Scheduler:
                     self._collect(0.25)
 
     def _cost(self, cell: Cell) -> tuple[float, float]:
-        seconds = expected_seconds(self._matrix, cell, self._durations)
-        return cell.gpus * cell.job.nodes * seconds, seconds
+        return cell.gpus * cell.job.nodes * self._seconds(cell), self._seconds(cell)
 
     def _advance(self, task: Task) -> bool:
         """Start or settle a cell. False where it must wait."""
@@ -113,48 +114,41 @@ class Scheduler:
     def _try_to_start(self, task: Task) -> bool:
         cell = task.cell
         if task.spec is None or task.demand is None:
-            if unmet := self._launcher.specs.subject(cell).unmet_requirement(cell):
-                intake = Intake(self._matrix, blank_evidence(self._lookup.keys, cell, self._runner.name))
-                self._conclude(task, [intake.without_job(failure("unsupported-model", unmet), ran=True)])
+            if refusal := fail_unsupported(self._launcher.specs, cell, self._runner.name):
+                self._conclude(task, [refusal])
                 return True
             self._inputs(cell)
             task.spec = self._launcher.spec(cell)
             task.demand = self._launcher.demand(task.spec)
         gpus = task.demand.gpus * task.demand.nodes
-        if (
-            self._budget
-            and gpus
-            and not self._budget.affords(gpus, expected_seconds(self._matrix, cell, self._durations))
-        ):
-            line = "It would pass the budget of GPU hours."
-            raise CannotStart(
-                failure("unknown", line, hint="Raise --budget-gpu-hours; `imagekit plan` shows the cost.")
-            )
+        budget = self._budget if gpus else None
+        if budget and not budget.affords(gpus, self._seconds(cell)):
+            raise CannotStart(_OVER_BUDGET)
         if (devices := self._runner.reserve(task.demand)) is None:
             return False
-        seconds = None
-        if self._budget and gpus:
-            seconds = self._budget.hold(cell, gpus, self._runner.settings.start_timeout * self._runner.portable)
-            if seconds is None:
-                self._runner.release(task.demand, devices)
-                return self._policy.detach and not self._running and self._leave_for_later(task)
+        start_seconds = self._runner.settings.start_timeout if self._runner.portable else 0
+        seconds = budget.hold(cell, gpus, start_seconds) if budget else None
+        if budget and seconds is None:
+            self._runner.release(task.demand, devices)
+            if self._policy.detach and not self._running:
+                raise self._later(task, "jobs that hold the budget")
+            return False
         task.devices, subject = devices, task.spec.subject
         launch = Launch(cell.id, subject.image, subject.python, cell.timeout, task.demand, devices, seconds=seconds)
         self._start(task, task.spec, launch)
         return True
 
-    def _leave_for_later(self, task: Task) -> bool:
-        task.submitted, task.done = "", True
-        task.obstacle = failure("unknown", "It waits for jobs that are under way.", hint="Run `validate` again later.")
-        return True
+    @staticmethod
+    def _later(task: Task, awaited: str) -> CannotStart:
+        task.submitted = ""
+        return CannotStart(failure("unknown", f"It waits for {awaited}.", hint="Run `imagekit validate` again later."))
 
     def _inputs(self, cell: Cell) -> dict[str, Path]:
         found = {}
         for name in cell.needs:
             needed, attempts = self._matrix.cells[name], self._lookup.attempts(self._matrix.cells[name])
             if name in self.tasks and self.tasks[name].submitted is not None:
-                self.tasks[cell.id].submitted = ""
-                raise CannotStart(failure("unknown", f"It waits for {name}.", hint="Run `validate` again later."))
+                raise self._later(self.tasks[cell.id], name)
             output = output_of(self._matrix.results, attempts[-1]) if attempts and not attempts[-1].failure else None
             if output is None or self._policy.blocks(needed):
                 raise CannotStart(

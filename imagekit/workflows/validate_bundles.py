@@ -16,13 +16,13 @@ from imagekit.release.waivers import not_run
 from imagekit.resources import VALIDATION
 from imagekit.validate.bundle import portable_place, write_bundle
 from imagekit.validate.collect import find_bundles
-from imagekit.validate.failures.classify import failure
-from imagekit.validate.intake import Intake, blank_evidence
+from imagekit.validate.intake import fail_unsupported
 from imagekit.validate.keys import Keys
 from imagekit.validate.lookup import Lookup
 from imagekit.validate.outputs import output_of
 from imagekit.validate.results import slug
 from imagekit.validate.runners.select import pick_runner
+from imagekit.validate.runs import read_runs
 from imagekit.validate.selection import due
 from imagekit.validate.spec import Spec, Specs
 from imagekit.workflows.validate import cells_to_consider, ready_candidates
@@ -111,7 +111,8 @@ def write_bundles(
 def _remove_unused(folder: Path, cells: Collection[str], twins: bool) -> None:
     for bundle in find_bundles(folder):
         replaced = bundle.cell in cells and bundle.twins == twins
-        if replaced and not any(bundle.folder.glob("out/*")):
+        runs, damaged = read_runs(bundle.folder)
+        if replaced and not damaged and not any(run.ran for run in runs):
             shutil.rmtree(bundle.folder)
 
 
@@ -119,9 +120,8 @@ def _write_one(
     lookup: Lookup, specs: Specs, cell: Cell, folder: Path, names: dict[str, str], order: int
 ) -> Spec | None:
     matrix, spec = specs.matrix, specs.of(cell, portable=True)
-    if unmet := spec.subject.unmet_requirement(cell):
-        intake = Intake(matrix, blank_evidence(specs.keys, cell, "bundle"))
-        lookup.add(intake.without_job(failure("unsupported-model", unmet), ran=True))
+    if refusal := fail_unsupported(specs, cell, "bundle"):
+        lookup.add(refusal)
         return None
     earlier = {name: lookup.attempts(matrix.cells[name])[-1:] for name in cell.needs if name not in names}
     inputs = {name: path for name, last in earlier.items() if last and (path := output_of(matrix.results, last[0]))}

@@ -1,7 +1,7 @@
 """Collecting what ran elsewhere."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -10,7 +10,7 @@ from typing import Any
 from imagekit.errors import BadInput, Refused
 from imagekit.matrix.model import Matrix
 from imagekit.validate import hours
-from imagekit.validate.collect import collect_bundle, find_bundles, merge_results
+from imagekit.validate.collect import Bundle, collect_bundle, find_bundles, merge_results
 from imagekit.validate.evidence import Evidence
 from imagekit.validate.keys import Keys
 from imagekit.validate.lookup import Lookup
@@ -51,7 +51,7 @@ def collect(matrix: Matrix, folders: Sequence[Path]) -> Collected:
     specs_for = cache(lambda twins: Specs(lookup_for(twins).keys))
     made: dict[tuple[bool, str], list[Evidence]] = {(item.twin, item.cell): [] for item in merged}
     refused = {}
-    for bundle in bundles:
+    for bundle in _without_replaced(bundles, lookup_for):
         new = made.setdefault((bundle.twins, bundle.cell), [])
         try:
             new += collect_bundle(bundle, lookup_for(bundle.twins), specs_for(bundle.twins))
@@ -62,3 +62,14 @@ def collect(matrix: Matrix, folders: Sequence[Path]) -> Collected:
     real_last = sorted(made, key=lambda pair: not pair[0])
     rows = {name: rows_for(t).of(matrix.cells[name], made[t, name]) for t, name in real_last if name in matrix.cells}
     return Collected(Validation(rows), refused)
+
+
+def _without_replaced(bundles: Sequence[Bundle], lookup_for: Callable[[bool], Lookup]) -> list[Bundle]:
+    """A folder that is used again keeps its outdated bundles. They are no fault where the cell has a present one."""
+
+    def is_present(bundle: Bundle) -> bool:
+        keys = lookup_for(bundle.twins).keys
+        return bundle.cell in keys.matrix.cells and keys.key(keys.matrix.cells[bundle.cell]) == bundle.key
+
+    covered = {(bundle.twins, bundle.cell) for bundle in bundles if is_present(bundle)}
+    return [bundle for bundle in bundles if is_present(bundle) or (bundle.twins, bundle.cell) not in covered]

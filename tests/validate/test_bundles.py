@@ -96,8 +96,11 @@ def test_edited_results_and_results_of_an_older_matrix_do_not_count(lab, bundle)
     shutil.copytree(bundle, lab.folder / "kept")
     edit(next(bundle.glob("out/*/result.json")), '"loss": [2]', '"loss": [0]')
     assert "changed after it was written" in refusal(lab)
+    shutil.copytree(lab.folder / "kept", bundle, dirs_exist_ok=True)
     lab.write("check.py", "newer")
     assert "changed in the matrix" in lab.run("collect", "kept", expect=1).out
+    lab.run("validate", "--bundle", "out")
+    assert collect(lab, 3)["refused"] == {}
     lab.write("check.py", "")
     assert lab.run("collect", "kept", "--json", expect=1).json["cells"]["app/plain"]["failure"] == "check-failed"
 

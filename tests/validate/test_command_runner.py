@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import shutil
 import signal
 
 import pytest
@@ -19,7 +20,7 @@ def provider(lab, docker, monkeypatch):
     engine = get_engine()
     image = engine.load(find_candidate_of(lab))
 
-    def write(cards=(H100,), settings=None, **jobs):
+    def write(cards=(H100,), settings=None, app=None, **jobs):
         smi = shlex.quote(f"{fake_nvidia_smi(lab.folder / 'bin', list(cards))}:/usr/local/bin/nvidia-smi")
         runner = {
             "kind": "command",
@@ -30,7 +31,7 @@ def provider(lab, docker, monkeypatch):
             "exec": "echo Welcome; docker exec {id} sh -c {command}",
             "stop": "echo stop >>calls; docker rm -f {id}",
         }
-        lab.jobs({"runners": {"pods": runner | (settings or {})}}, **jobs)
+        lab.jobs({"runners": {"pods": runner | (settings or {})}}, app, **jobs)
 
     lab.env["IMAGEKIT_RUNNER"] = "pods"
     yield write
@@ -106,3 +107,14 @@ def test_the_budget_keeps_a_cell_from_starting_and_ends_one_that_runs_over(lab, 
     assert "would pass the budget" in cells["app/costly"]["line"]
     assert calls(lab) == "start 1\nstop\n"
     assert "budget of GPU hours ran out" in cells["app/overruns"]["line"]
+
+
+def test_without_an_engine_the_build_checks_run_on_a_pod(lab, provider):
+    provider(app={"imports": ["no_such_module"]}, one=script(""))
+    programs = lab.folder / "programs"
+    programs.mkdir()
+    for name in ("sh", "docker"):
+        (programs / name).symlink_to(shutil.which(name))
+    result = lab.run("validate", expect=1, env={"IMAGEKIT_ENGINE": "podman", "PATH": str(programs)})
+    assert "import no_such_module fails" in result.err
+    assert calls(lab) == "start 0\nstop\n"

@@ -1,5 +1,6 @@
 """Against a real slurmctld and slurmd, with Apptainer."""
 
+import re
 import signal
 from pathlib import Path
 
@@ -115,6 +116,13 @@ def test_a_job_that_slurm_cannot_start_is_unknown(lab, on_slurm, partition, word
     cell = lab.validate(expect=3)["app/one"]
     assert cell["status"] == "unknown"
     assert words in cell["line"]
+
+
+def test_the_cluster_listens_on_loopback_alone(cluster):
+    ports = re.findall(r"Port=(\d+)", Path(cluster.env["SLURM_CONF"]).read_text())
+    rows = [line.split() for line in Path("/proc/net/tcp").read_text().splitlines()]
+    listening = {row[1] for row in rows if row[3] == "0A"}
+    assert all(f"0100007F:{int(port):04X}" in listening for port in ports)
 
 
 def test_pyxis_arguments():
