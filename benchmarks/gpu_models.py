@@ -1,4 +1,4 @@
-"""Checkpoints with the shapes of well-known models and random weights: `python -m benchmarks.gpu_models NAME FOLDER`."""
+"""Checkpoints of well-known shapes, with random weights: `python -m benchmarks.gpu_models NAME FOLDER`."""
 
 import json
 import sys

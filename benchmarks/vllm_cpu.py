@@ -21,7 +21,8 @@ SETTINGS = {
 CLIENT = """
 import os, openai
 messages = [{"role": "user", "content": "Say hello."}]
-answer = openai.OpenAI().chat.completions.create(model=os.environ["IMAGEKIT_SERVED_MODEL"], messages=messages, max_tokens=8)
+model = os.environ["IMAGEKIT_SERVED_MODEL"]
+answer = openai.OpenAI().chat.completions.create(model=model, messages=messages, max_tokens=8)
 assert answer.choices[0].message.content
 """
 SHOWN = ("load_seconds", "tokens_per_second", "kv_cache_tokens", "logprob_gap", "untrained_gap")

@@ -3,20 +3,22 @@
 TRL 0.24 takes a qwen3_5 model for a vision model, so this fails on it. The model's twin shows that in seconds.
 """
 
+import importlib
 import json
 import os
 import tempfile
 
 import torch
 import transformers
-import trl.import_utils
+import trl
 from datasets import Dataset
 from peft import LoraConfig
 
 # Without Unsloth, TRL 0.24 on transformers 5 needs these flags unwrapped, and `warnings_issued` below.
-for name, value in list(vars(trl.import_utils).items()):
+flags = importlib.import_module("trl.import_utils")
+for name, value in list(vars(flags).items()):
     if name.endswith("_available") and isinstance(value, tuple):
-        setattr(trl.import_utils, name, value[0])
+        setattr(flags, name, value[0])
 
 source = os.environ["IMAGEKIT_MODEL"]
 sees = hasattr(transformers.AutoConfig.from_pretrained(source), "vision_config")

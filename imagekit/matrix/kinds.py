@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -59,11 +60,12 @@ def checks_for(
 ) -> dict[str, str]:
     if kind is None:
         return {}
+    unit = "tokens" if twin else "chars"  # A twin knows no words, and may end its answer at once.
     if kind in TRAINING:
-        return _training(kind, params) | _adapter(params, facts) | _sft_options(params)
+        return _training(kind, params) | _adapter(params, facts) | _sft_options(params, unit)
     if twin and facts.get("framework") == "vllm":
         return {"engine_arguments": "last(architecture_known) == 1 and last(arguments_parsed) == 1"}
-    checks = {"completions": "min(completion_chars) > 0 and count(completion_chars) == last(prompts)"}
+    checks = {"completions": f"min(completion_{unit}) > 0 and count(completion_{unit}) == last(prompts)"}
     if kind == "inference":
         checks["logprobs"] = "max(logprob) <= 0.0001 and min(logprob) < 0"
         if needs and facts.get("reference_logprobs") is not False:
@@ -109,14 +111,14 @@ def _adapter(params: Mapping[str, Any], facts: Mapping[str, Any]) -> dict[str, s
     return checks
 
 
-def _sft_options(params: Mapping[str, Any]) -> dict[str, str]:
+def _sft_options(params: Mapping[str, Any], unit: str) -> dict[str, str]:
     checks = {}
     if params.get("token_weights"):
-        checks["token_weights"] = "abs(first(loss) - last(weighted_loss)) <= 0.02 * abs(last(weighted_loss)) + 0.01"
+        checks["token_weights"] = "abs(first(loss) - last(weighted_loss)) <= 0.005 * abs(last(weighted_loss)) + 0.01"
     if params.get("track_logprobs"):
         checks["logprob_tracking"] = (
             f"count(tracked_logprob) == {params['steps'] + 1} and last(tracked_logprob) != first(tracked_logprob)"
         )
     if every := params.get("sample_every"):
-        checks["sampling"] = f"count(sample_tokens) == {-(-params['steps'] // every)} and min(sample_tokens) > 0"
+        checks["sampling"] = f"count(sample_{unit}) == {math.ceil(params['steps'] / every)} and min(sample_{unit}) > 0"
     return checks

@@ -24,6 +24,7 @@ def read(tmp_path):
     "row",
     [
         {"messages": [QUESTION, ANSWER]},
+        {"messages": [QUESTION, ANSWER | {"weight": None}]},
         {"prompt": "Où?", "completion": "Là.", "id": 7},
         {"prompt": [QUESTION], "completion": [ANSWER]},
         {"messages": [QUESTION, {"role": "assistant", "content": [{"type": "text", "text": "Là."}]}]},

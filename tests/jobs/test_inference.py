@@ -48,6 +48,10 @@ def test_an_adapter_at_the_wrong_scale(newest, trained, tmp_path):
     assert set(ran.failed) == {"logprobs_agree"}
 
 
-def test_a_model_that_gives_nan(newest):
+def test_a_model_that_gives_nan(newest, trained):
+    model = {"id": "team/model", "path": str(trained.output / "twin")}
     fault = "import torch; torch.nn.Embedding.forward = lambda self, ids: self.weight[ids] * torch.nan"
-    assert set(newest.run("inference", SHORT, fault=fault).failed) == {"completions", "logprobs"}
+    assert set(newest.run("inference", SHORT, model=model, twin=False, fault=fault).failed) == {
+        "completions",
+        "logprobs",
+    }

@@ -59,6 +59,19 @@ def test_a_model_without_a_chat_template_trains_on_plain_text(newest):
     assert ran.failed == {}
 
 
+@pytest.mark.parametrize("kind", ["sft", "dpo"])
+def test_a_template_that_opens_a_thought_before_the_answer(unsloth, kind):
+    fault = r"""
+        from validation.jobs import twin
+        twin._TEMPLATE = (
+            "{% for m in messages %}<|im_start|>{{ m.role }}\n{% if m.role == 'assistant' %}<t>\n\n</t>\n\n{% endif %}"
+            "{{ m.content | trim }}<|im_end|>\n{% endfor %}"
+            "{% if add_generation_prompt %}<|im_start|>assistant\n<t>\n{% endif %}"
+        )
+    """
+    assert unsloth.run(kind, SHORT, gpus=1, fault=fault).failed == {}
+
+
 def write_rows(path, rows):
     path.write_text("".join(json.dumps(row) + "\n" for row in rows))
     return str(path)

@@ -25,10 +25,11 @@ def before_training(change):
 def before_adapting(**settings):
     wrap(peft, "get_peft_model", before=lambda model, config: vars(config).update(settings))
 """
+NO_GRADIENT = "wrap(trl.SFTTrainer, 'compute_loss', after=lambda loss, *_: loss.detach() + 0 * loss)"
 
 # Name: the checks that must fail, the parameters, and the fault.
 SFT_FAULTS = {
-    "no step is taken": ({"loss_falls", "weights_changed", "reload"}, {}, "torch.optim.AdamW.step = lambda self: None"),
+    "no gradient reaches the weights": ({"loss_falls", "weights_changed", "reload"}, {}, NO_GRADIENT),
     "the loss is climbed": (
         {"loss_falls"},
         {},
@@ -73,15 +74,10 @@ SFT_FAULTS = {
     "an empty adapter is saved": (
         {"reload"},
         {},
-        "wrap(peft.peft_model, 'get_peft_model_state_dict', after=lambda state, *_: {k: v * 0 for k, v in state.items()})",
+        "wrap(peft.peft_model, 'get_peft_model_state_dict', "
+        "after=lambda state, *_: {name: weight * 0 for name, weight in state.items()})",
     ),
     "a target matches nothing": ({"targets"}, {"target_modules": ["q_proj", "qkv_proj"]}, ""),
-    "token weights are dropped": (
-        {"token_weights"},
-        {"token_weights": True, "grad_accum": 2},
-        "wrap(transformers.Trainer, '_prepare_inputs', after=lambda batch, *_: "
-        "{**batch, 'weights': batch['weights'] * 0 + (batch['weights'] == 2) * -1.0 + (batch['weights'] != 0)*0.1})",
-    ),
     "sampling gives nothing": (
         {"sampling"},
         {"sample_every": 1},
@@ -97,7 +93,7 @@ def test_sft(newest, name):
 
 
 def test_tracked_logprobs_that_never_move(newest):
-    ran = newest.run("sft", SHORT | {"track_logprobs": True}, fault=WRAP + "torch.optim.AdamW.step = lambda self: None")
+    ran = newest.run("sft", SHORT | {"track_logprobs": True}, fault=WRAP + NO_GRADIENT)
     assert "logprob_tracking" in ran.failed
 
 
@@ -141,3 +137,16 @@ def test_trl_0_24_on_transformers_5_really_trains_on_the_prompt(unsloth):
     ran = unsloth.run("sft", SHORT, framework="trl")
     assert set(ran.failed) == {"label_mask"}
     assert "mends" not in ran.facts
+
+
+def test_token_weights_that_are_dropped(newest):
+    """A random model finds every token as likely as any other, so this starts from one that has learned."""
+    learned = newest.run("sft", SHORT | {"method": "full", "steps": 6, "lr": 3e-3})
+    fault = """
+flat = lambda batch, *_: {**batch, "weights": batch["weights"].sign()}
+wrap(transformers.Trainer, "_prepare_inputs", after=flat)
+"""
+    assert (
+        "token_weights"
+        in newest.run("sft", SHORT | {"token_weights": True}, needs=[learned], fault=WRAP + fault).failed
+    )

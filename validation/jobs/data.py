@@ -120,10 +120,15 @@ def _pieces(turn: dict[str, Any]) -> tuple[tuple[str, float], ...]:
     blocks = [{"text": content}] if isinstance(content, str) else content
     if not isinstance(blocks, list) or not all(isinstance(b, dict) and isinstance(b.get("text"), str) for b in blocks):
         raise ValueError("a message's `content` must be text, or a list of blocks with `text`")
-    pieces = tuple((block["text"], block.get("weight", turn.get("weight", 1.0))) for block in blocks)
+    pieces = tuple((block["text"], _weight(block, turn)) for block in blocks)
     if not all(isinstance(weight, (int, float)) and math.isfinite(weight) for _, weight in pieces):
         raise ValueError("a `weight` must be a number")
     return pieces
+
+
+def _weight(*holders: dict[str, Any]) -> Any:
+    """Tables that are exported as JSON give null for a weight that is not set."""
+    return next((holder["weight"] for holder in holders if holder.get("weight") is not None), 1.0)
 
 
 def _text(turn: dict[str, Any]) -> str:

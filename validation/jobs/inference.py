@@ -69,8 +69,7 @@ def _complete(cell: Cell, engine: Engine, prompts: list[list[int]]) -> None:
         for ids in completions:
             text = engine.tokenizer.decode(ids, skip_special_tokens=True)
             stream.write(json.dumps({"completion": text}) + "\n")
-            # A twin has learned nothing, and may well repeat a line break.
-            metric(completion_chars=len(text if cell.twin else text.strip()))
+            metric(completion_chars=len(text.strip()), completion_tokens=len(ids))
     print(f"First completion: {engine.tokenizer.decode(completions[0])!a}")
     for value in engine.logprobs(Tokens(prompts[0] + completions[0], len(prompts[0]))):
         metric(logprob=value)

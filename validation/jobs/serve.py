@@ -103,7 +103,7 @@ def _chat(cell: Cell, server: Server, bodies: list[dict[str, Any]]) -> None:
         text = "".join(message.get(part) or "" for part in ("reasoning", "reasoning_content", "content"))
         tokens = (answer.get("usage") or {}).get("completion_tokens") or 0
         total += tokens
-        metric(completion_chars=len(text if cell.twin else text.strip()))
+        metric(completion_chars=len(text.strip()), completion_tokens=tokens)
         metric(request_seconds=seconds, request_tokens_per_second=tokens / seconds)
     metric(tokens_per_second=total / elapsed)
     print(f"First answer: {json.dumps(_message(answers[0][0]))}")

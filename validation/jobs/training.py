@@ -98,7 +98,7 @@ def _after_step(cell: Cell, stack: Stack, model: Any, tokenizer: Any, probe: Pro
         (sample,) = complete(model, tokenizer, [probe.prompt], _SAMPLE_TOKENS, temperature=0)
         model.train()
         print(f"Sample after step {step}: {tokenizer.decode(sample)!a}")
-        metric(sample_tokens=len(set(sample) - set(tokenizer.all_special_ids)) and len(sample))
+        metric(sample_chars=len(tokenizer.decode(sample, skip_special_tokens=True).strip()), sample_tokens=len(sample))
 
 
 def _save_reference(cell: Cell, probe: Probe, before: Scores, after: Scores) -> None:

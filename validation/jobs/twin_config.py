@@ -103,6 +103,8 @@ def _shrink_part(values: dict[str, Any]) -> None:
         for name, value in values.items():
             if isinstance(value, list) and len(value) == values[depth] and name != "eos_token_id":
                 values[name] = value[:count]
+        if own := values.get("per_layer_config"):
+            values["per_layer_config"] = {layer: settings for layer, settings in own.items() if int(layer) < count}
         values[depth] = count
 
 
