@@ -51,7 +51,7 @@ class Bisection:
     @property
     def pins(self) -> list[str]:
         """The requirements that avoid every fault."""
-        return [self._requirement(name) for name in self.held if name in self.good.versions]
+        return [self._requirement(name) for name in self.held if name in self.good.versions and not self._returns(name)]
 
     @property
     def drop(self) -> list[str]:
@@ -94,6 +94,11 @@ class Bisection:
         title = f"{self.cell} {verb} {'this bump' if len(together) == 1 else 'these bumps together'}:"
         table = terminal.table(["PACKAGE", "GOOD", "BAD", "NOTE"], rows)
         return f"{title}\n{table}\n{trial.failure}: {one_line(trial.line or '', 400)}"
+
+    def _returns(self, name: str) -> bool:
+        """A removed package comes back by itself with a held package that needs it."""
+        pin = self.good.pins.get(name)
+        return name not in self.bad.versions and pin is not None and not set(pin.via).isdisjoint(self.held)
 
     def _requirement(self, name: str) -> str:
         pin = self.good.pins.get(name)

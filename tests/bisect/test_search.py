@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from imagekit.packages.lock import Installed, Lock, Pin
 from imagekit.workflows.bisect_locks import End, bumps_between, lock_with
+from imagekit.workflows.bisect_result import Bisection
 from imagekit.workflows.bisect_search import Bumps, find_faults
 
 
@@ -98,3 +99,9 @@ def test_added_and_removed_packages_are_bumps_too():
     assert bumps.with_needs(["gone"]) == {"gone", "a", "new"}
     assert lock_with(good.lock, bad.lock, {"new"}).versions == {"a": "1", "gone": "1", "new": "2"}
     assert lock_with(good.lock, bad.lock, bumps.all) == bad.lock
+
+
+def test_the_pins_leave_out_what_comes_back_by_itself():
+    good, bad = end("1", {"gone": ("a",)}, a=["gone"], gone=[], lost=[]), end("2", a=[])
+    faults = find_faults(bumps_between(good, bad), lambda taken: bool({"a", "lost"} & taken))
+    assert Bisection("app/job", good.lock, bad.lock, faults, []).pins == ["a==1", "lost==1"]
