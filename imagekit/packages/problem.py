@@ -28,6 +28,8 @@ from imagekit.packages.solver import Metadata, Problem
 def problem_of(matrix: Matrix, name: str, target: Target, places: Places, kept: Mapping[str, Installed]) -> Problem:
     image, wanted = matrix.images[name], wanted_with_foreign(matrix, name)
     _check_places(matrix, places)
+    if image.requirements and not wanted.requirements:
+        events.warn(f"The `requirements` of {name} name no package.")
     from_project = project_entries(matrix, name)
     if from_project is None:
         from_project = [Entry(None, url=as_url(str(image.overlay.project), matrix.root))]

@@ -1,10 +1,13 @@
 import shutil
+import subprocess
 
 from imagekit.build.contents import read_contents
 from imagekit.engine.select import get_engine
 from imagekit.oci.image import open_image
 from imagekit.oci.store import open_store
 from tests.support.images import build, image_of, run_in
+from tests.support.oci import make_image
+from tests.support.parts import need
 from tests.support.sources import write_package
 
 
@@ -55,3 +58,13 @@ def test_export_overwrites_only_an_earlier_export(project):
     assert "missing" in project.run("export", "app", expect=1).err
     assert "no earlier export" in project.run("export", "app", "-o", ".", expect=2).err
     assert (project.folder / "Dockerfile").read_text() == "FROM scratch\n"
+
+
+def test_an_image_without_a_release_is_written_as_its_candidate(project):
+    make_image(open_store("oci:bases", project.folder).repository("tiny"), {"hello": b"hi"}, tag="one")
+    project.matrix({"app": {"base": "oci:bases:tiny:one"}})
+    project.run("lock")
+    assert "does not exist" in project.run("export", "app:v1", "--format", "sqsh", expect=2).err
+    result = project.run("export", "app", "-o", "app.sqsh", "--json")
+    assert "no gate has judged" in result.err and ":candidate-" in result.json["ref"]
+    assert subprocess.check_output([need("unsquashfs"), "-cat", project.folder / "app.sqsh", "hello"]) == b"hi"

@@ -1,3 +1,7 @@
+from tests.support.parts import free_port
+from tests.support.wheels import make_wheel
+
+
 def test_lock_check_conflict_and_build(project):
     project.wheel("a", requires=["b<2"]), project.wheel("b"), project.wheel("b", "2.0")
     project.matrix({"app": {"requirements": ["a"]}, "other": {"requirements": ["b"]}})
@@ -26,3 +30,14 @@ def test_another_base_keeps_the_pins_and_an_upgrade_is_shown(project, tmp_path):
     assert project.run("lock", "--json", env=other).json["images"]["app"]["changes"] == {}
     assert "Did you mean 'lib'" in project.run("lock", "-P", "libb", expect=2).err
     assert "lib 1.0 -> 2.0" in project.run("lock", "--upgrade-package", "LIB").out
+
+
+def test_without_the_index_a_current_lock_stays_and_an_upgrade_is_trouble(project, index):
+    server = index()
+    make_wheel(server.folder, "a")
+    project.matrix({"app": {"requirements": ["a"]}})
+    online = {"PIP_NO_INDEX": "", "UV_NO_INDEX": "", "PIP_INDEX_URL": server.url}
+    project.run("lock", env=online)
+    down = online | {"PIP_INDEX_URL": f"http://127.0.0.1:{free_port()}/simple"}
+    assert "stays as it is" in project.run("lock", env=down).err
+    project.run("lock", "--upgrade", env=down, expect=3)
