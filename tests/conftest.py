@@ -8,6 +8,8 @@ from tests.support.project import OFFLINE, REPO, Project
 pytest_plugins = ["tests.support.parts"]
 
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Or else each command that a test starts compiles imagekit anew.
+# If Podman fails, imagekit turns to Docker, which must not be the machine's own.
+os.environ |= {"DOCKER_HOST": "unix:///nonexistent/docker.sock", "DOCKER_CONFIG": "/nonexistent/docker"}
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
@@ -16,7 +18,7 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def _isolated(tmp_path, monkeypatch):
     monkeypatch.setenv("IMAGEKIT_CACHE", str(tmp_path / "project-cache"))
-    for name in ("GITHUB_ACTIONS", "GITHUB_STEP_SUMMARY", "IMAGEKIT_MATRIX"):
+    for name in ("GITHUB_ACTIONS", "GITHUB_STEP_SUMMARY", "IMAGEKIT_MATRIX", "IMAGEKIT_RUNNER"):
         monkeypatch.delenv(name, raising=False)
 
 
