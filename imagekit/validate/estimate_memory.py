@@ -1,4 +1,4 @@
-"""A built-in cell's peak GPU memory. The factors are fitted to the runs in docs/jobs.md, which also gives the error."""
+"""A built-in cell's peak GPU memory. The factors are fitted to the runs in docs/gpu.md, which also gives the error."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -19,6 +19,7 @@ def run(cell: Cell) -> None:
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
     with tempfile.TemporaryDirectory(prefix="imagekit-job-") as scratch:
         if cell.twin and framework == "vllm":
+            os.environ["VLLM_TARGET_DEVICE"] = "cpu"  # Without a platform, a CUDA build cannot make its parser.
             from validation.jobs.vllm_twin import check
 
             check(cell, Path(scratch))
