@@ -21,17 +21,16 @@ class Report:
     verdict: Verdict
     packages: Mapping[str, Packages]
     layers: Mapping[str, Layers]
-    earlier: Mapping[str, Baseline] = field(default_factory=dict)
+    earlier: Mapping[str, Baseline | None] = field(default_factory=dict)
     """For an image that is already released, the release before. It is shown as BASE, and decides no status."""
 
     @cached_property
     def rows(self) -> list[Row]:
-        return [
-            replace(row, baseline=release.evidence.get(row.id))
-            if (release := self.earlier.get(row.cell.image))
-            else row
-            for row in rows_of(self.verdict)
-        ]
+        return [self._against_earlier(row) if row.cell.image in self.earlier else row for row in rows_of(self.verdict)]
+
+    def _against_earlier(self, row: Row) -> Row:
+        release = self.earlier[row.cell.image]
+        return replace(row, baseline=release.evidence.get(row.id) if release else None)
 
     def to_json(self) -> dict[str, Any]:
         """The gate's document, with each image's packages and layers."""

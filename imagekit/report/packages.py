@@ -30,7 +30,7 @@ def packages_of(candidate: PackageSet | None, baseline: PackageSet | None) -> Pa
         return Packages("no current lock or candidate")
     if baseline is None:
         found = components(candidate.versions, candidate.python)
-        summary = f"{count(len(candidate.entries), 'package')}; no baseline to compare with"
+        summary = f"{count(len(candidate.entries), 'package')}; no earlier release to compare with"
         return Packages(summary, tuple(Version(label, None, version) for label, version in found.items()))
     result = compare(baseline, candidate)
     counts = {"changed": result.changed, "added": result.added, "removed": result.removed}

@@ -57,9 +57,9 @@ def grid(image: str, rows: Iterable[Row]) -> Grid:
 
 
 def has_curves(row: Row) -> bool:
-    """A cell with only its peak of host memory, which every cell has, is not worth a picture."""
-    names = {name for group in _CURVES for name in group} - {"peak_host_gib"}
-    return bool(row.evidence and any(row.evidence.metrics.get(name) for name in names))
+    """One reading of host memory, which every cell has, is not worth a picture."""
+    metrics = row.evidence.metrics if row.evidence else {}
+    return any(len(metrics.get(name, ())) >= (2 if "host" in name else 1) for group in _CURVES for name in group)
 
 
 def charts(row: Row) -> list[Chart]:

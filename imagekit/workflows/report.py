@@ -38,14 +38,13 @@ def gather(matrix: Matrix, names: Sequence[str], *, baseline: str | None = None)
     )
 
 
-def _before_own_release(matrix: Matrix, verdict: Verdict) -> dict[str, Baseline]:
+def _before_own_release(matrix: Matrix, verdict: Verdict) -> dict[str, Baseline | None]:
     """Once promoted, a candidate is its own baseline, and a comparison with that would show nothing."""
-    found = {
+    return {
         name: find_baseline(matrix, name, before=image.baseline.tag)
         for name, image in verdict.images.items()
         if image.baseline and image.candidate and image.baseline.candidate_digest == image.candidate.digest
     }
-    return {name: release for name, release in found.items() if release}
 
 
 def _packages(matrix: Matrix, name: str, candidate: Candidate | None, before: Baseline | None) -> Packages:
