@@ -11,8 +11,8 @@ from pathlib import Path
 
 from imagekit import cache, events, machine
 from imagekit.build.interpreter import Python
-from imagekit.build.layer import MTIME
 from imagekit.build.scheme import Scheme
+from imagekit.build.tar_header import MTIME
 from imagekit.build.wheel_layout import distribution_of, open_wheel
 from imagekit.engine.container import Container, Mount
 from imagekit.engine.select import NoEngine, get_engine

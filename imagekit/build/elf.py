@@ -12,6 +12,7 @@ _ENDS = 12 * MIB
 _NAME = re.compile(r"\.so(\.\d+)*$")
 _MACHINES = (62, 183)  # x86-64 and AArch64; a GPU's own ELF files are left alone.
 _PT_DYNAMIC = 2
+_SECTIONS = (6, 0x6FFFFFFE)  # SHT_DYNAMIC and SHT_GNU_verneed.
 
 
 def is_library(path: str) -> bool:
@@ -74,6 +75,13 @@ def _dynamic_section(head: bytes) -> list[tuple[int, int]]:
     return [(start, start + min(length, MIB)) for kind, start, length in segments if kind == _PT_DYNAMIC]
 
 
+def _tables(sample: Sample, start: int, size: int, count: int) -> list[int]:
+    """The numbers of the sections that matter. Opening every section would parse the large hash tables too."""
+    sample.seek(start)
+    headers = sample.read(size * count)
+    return [n for n in range(count) if int.from_bytes(headers[n * size + 4 : n * size + 8], "little") in _SECTIONS]
+
+
 def needs_of(sample: Sample) -> dict[str, Any] | None:
     """The libraries (`NEEDED`) and symbol versions that it asks for, or None if it is no library for a CPU."""
     from elftools.common.exceptions import ELFError
@@ -87,7 +95,8 @@ def needs_of(sample: Sample) -> dict[str, Any] | None:
     needed: list[str] = []
     versions: set[str] = set()
     try:
-        for section in ELFFile(sample).iter_sections():  # type: ignore[arg-type]
+        file = ELFFile(sample)  # type: ignore[arg-type]
+        for section in map(file.get_section, _tables(sample, file["e_shoff"], file["e_shentsize"], file["e_shnum"])):
             if isinstance(section, DynamicSection):
                 needed += [tag.needed for tag in section.iter_tags("DT_NEEDED")]  # type: ignore[attr-defined]
             elif isinstance(section, GNUVerNeedSection):

@@ -16,16 +16,15 @@ from imagekit.build.filesystem import Entry
 from imagekit.build.index import Index, Layer
 from imagekit.build.members import Member
 from imagekit.build.probes import probe_for
+from imagekit.build.tar_header import tar_header
 from imagekit.errors import Trouble
 from imagekit.files import MIB
 from imagekit.oci.manifest import LAYER, Descriptor
 
-MTIME = 946684800
-"""Every file's time, and the one that bytecode is valid for. An edit changes it, so Python compiles again."""
 COPIED_FROM = 256 * 1024
 """Smaller files are compressed together, which packs them better than the wheel did."""
 _LEVEL = 2
-FORMAT = [1, index.VERSION, "isal", isal.ISAL_VERSION, _LEVEL, COPIED_FROM]
+FORMAT = [2, index.VERSION, "isal", isal.ISAL_VERSION, _LEVEL, COPIED_FROM]
 """All that a layer's bytes depend on besides its files."""
 
 _GZIP_HEADER = b"\x1f\x8b\x08\x00\x00\x00\x00\x00\x00\xff"
@@ -84,11 +83,9 @@ class LayerWriter:
     def _header(
         self, path: str, kind: bytes, mode: int, size: int = 0, target: str = "", ids: tuple[int, int] = (0, 0)
     ) -> str:
-        info = tarfile.TarInfo(path.strip("/"))
-        info.type, info.mode, info.size, info.linkname, info.mtime = kind, mode, size, target, MTIME
-        info.uid, info.gid = ids
-        self._add(info.tobuf(tarfile.PAX_FORMAT, "utf-8"))
-        return info.name
+        path = path.strip("/")
+        self._add(tar_header(path, kind, mode, size, target, ids))
+        return path
 
     def _read_library(self, path: str, member: Member, chunks: Iterable[bytes]) -> Iterator[bytes]:
         sample = elf.Sample(member.size, member.chunks)

@@ -1,7 +1,9 @@
 import gzip
 import hashlib
+import io
 import random
 import struct
+import tarfile
 import zipfile
 import zlib
 
@@ -10,6 +12,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from imagekit.build.layer import COPIED_FROM
+from imagekit.build.tar_header import MTIME, tar_header
 from imagekit.errors import Refused
 from tests.support.images import SITE, layer_of
 from tests.support.wheels import make_wheel
@@ -59,6 +62,15 @@ def test_any_files_come_out_as_they_went_in(tmp_path, sizes, stored, zip64):
     wheel = make_wheel(tmp_path, "demo", files=files, stored=files if stored else (), zip64=zip64)
     _, _, members = layer_of(tmp_path, wheel)
     assert {name: members[f"{SITE}/{name}"][1] for name in files} == files
+
+
+@given(st.lists(st.sampled_from([1, 50, 98, 99, 100, 101, 154, 155]), min_size=1, max_size=4), st.integers(0, 2**34))
+def test_a_header_reads_back_whatever_its_paths_length(lengths, size):
+    path = "/".join("x" * length for length in lengths)
+    header = tar_header(path, tarfile.REGTYPE, 0o755, size, "", (0, 0))
+    with tarfile.open(fileobj=io.BytesIO(header), mode="r|") as archive:
+        member = archive.next()
+    assert (member.name, member.size, member.mode, member.mtime) == (path, size, 0o755, MTIME)
 
 
 @pytest.mark.parametrize("order", [1, -1])
