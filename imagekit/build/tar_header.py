@@ -1,4 +1,4 @@
-"""One tar header. The common case is packed here, since `tarfile` takes ten times as long and images have many files."""
+"""One tar header. The common case is packed here, since `tarfile` is slow and images have many files."""
 
 import struct
 import tarfile

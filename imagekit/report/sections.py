@@ -49,7 +49,7 @@ class Failure:
 
 def grid(image: str, rows: Iterable[Row]) -> Grid:
     models: dict[str | None, dict[str, list[Row]]] = {}
-    jobs = {}
+    jobs: dict[str, None] = {}
     for row in (row for row in rows if row.cell.image == image):
         models.setdefault(row.cell.model_name, {}).setdefault(row.cell.job_name, []).append(row)
         jobs[row.cell.job_name] = None

@@ -77,12 +77,12 @@ def _read_json(text: str, label: str) -> PackageSet | None:
 
 
 def _read_yaml(text: str, label: str) -> PackageSet | None:
-    from ruamel.yaml import YAML, YAMLError
+    import yaml
 
     if len(text) > MIB:
         raise ValueError("it is over the limit of 1 MiB")
     try:
-        document = YAML(typ="base").load(text)
-    except YAMLError as error:
+        document = yaml.load(text, yaml.BaseLoader)
+    except yaml.YAMLError as error:
         raise ValueError(" ".join(str(error).split())) from error
     return read_conda_environment(document, label) if isinstance(document["dependencies"], list) else None
