@@ -25,7 +25,7 @@ def test_actionlint_accepts_the_workflow():
 def run_workflow(checkout, folder, variables, log):
     """Do each job's `imagekit` steps and artifacts. Returns what each job asked of the registry."""
     requests = {}
-    for name, settings in yaml.safe_load(WORKFLOW)["jobs"].items():
+    for name, settings in yaml.safe_load(WORKFLOW.read_text())["jobs"].items():
         shards, start = settings.get("strategy", {}).get("matrix", {}).get("shard", [1]), log.stat().st_size
         for shard in shards:
             machine = checkout.copy(folder / f"{name}-{shard}", fresh=True)

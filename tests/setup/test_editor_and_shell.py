@@ -30,7 +30,7 @@ def test_the_schema_is_valid_and_describes_every_key(capsys):
 
 @pytest.mark.parametrize("path", ["matrix.yaml", "examples/cpu/matrix.yaml"])
 def test_the_schema_accepts_our_matrices(path):
-    document = json.loads(json.dumps(yaml.safe_load(REPO / path), default=str))
+    document = json.loads(json.dumps(yaml.safe_load((REPO / path).read_text()), default=str))
     assert [error.message for error in VALIDATOR.iter_errors(document)] == []
 
 
