@@ -54,6 +54,7 @@ class Bench:
             cell.params,
             model={"id": cell.model.id, "path": str(self.models[cell.model_name].result())},
             needs=[self.runs[needed].result() for needed in cell.needs],
+            framework=cell.job.framework,
             gpus=1,
             twin=False,
         )

@@ -27,7 +27,12 @@ jobs:
     with: {batch_size: 3, max_length: 3072, lora_r: 64}
     sweep: {gradient_checkpointing: [true, false]}
   weighted: {kind: sft, gpus: 1, models: [qwen3-0.6b], with: {token_weights: true, grad_accum: 2}}
-  tracked: {kind: sft, gpus: 1, models: [qwen3-0.6b], with: {track_logprobs: true, sample_every: 4}}
+  tracked:
+    kind: sft
+    gpus: 1
+    models: [qwen3-0.6b]
+    with: {track_logprobs: true, sample_every: 4}
+    skip_checks: {sampling: "random weights say only line breaks"}
   no-experts:
     kind: sft
     gpus: 1
@@ -41,3 +46,10 @@ jobs:
     needs: [sft]
     skip_checks: &random {completions: "random weights say only line breaks"}
   no-experts-inference: {kind: inference, gpus: 1, models: [moe*], needs: [no-experts], skip_checks: *random}
+  unsloth-inference:
+    kind: inference
+    framework: unsloth
+    gpus: 1
+    models: [qwen3-0.6b]
+    needs: [sft]
+    skip_checks: *random
