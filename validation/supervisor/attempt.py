@@ -16,6 +16,9 @@ from validation.supervisor.hashes import hash_content
 from validation.supervisor.log import Log, Scrubber
 from validation.supervisor.watch import Stop, Watch
 
+# OpenMP's threads spin by default, which makes a job on shared cores many times slower.
+_DEFAULTS = {"PYTHONUNBUFFERED": "1", "OMP_WAIT_POLICY": "PASSIVE"}
+
 
 class Attempt:
     def __init__(self, bundle: Bundle, stop: Stop, echo: bool) -> None:
@@ -23,7 +26,7 @@ class Attempt:
         self.run = bundle.folder / "out" / os.urandom(4).hex()
         self.run.mkdir(parents=True)
         passed = bundle.take_passed()
-        self.env = {"PYTHONUNBUFFERED": "1", **os.environ, **passed["env"], **passed["secret"], **bundle.job["env"]}
+        self.env = {**_DEFAULTS, **os.environ, **passed["env"], **passed["secret"], **bundle.job["env"]}
         secrets = job.secret_values(self.env, [*bundle.job["secrets"], *passed["secret"]])
         self.log = Log(self.run / "log.txt", Scrubber(secrets), echo)
         self.cards: list[gpus.Card] = []
