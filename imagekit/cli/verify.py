@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from imagekit.cli.common import finish, json_option
+from imagekit.cli.common import finish, json_option, matrix_option
+from imagekit.cli.optional_matrix import load_if_present
+from imagekit.errors import BadInput
 
 if TYPE_CHECKING:
     from imagekit.release.verification import Verification
@@ -25,17 +27,22 @@ _CLAIMS = {
 @click.command("verify")
 @click.argument("reference", metavar="REF")
 @click.option("--plain-http", is_flag=True, help="Reach a registry that is not on loopback without TLS.")
-@click.option("-f", "--file", "matrix_path", type=click.Path(path_type=Path), hidden=True)
+@matrix_option
 @json_option
-def command(reference: str, plain_http: bool, matrix_path: Path | None, as_json: bool) -> None:
+def command(reference: str, plain_http: bool, matrix_path: Path, as_json: bool) -> None:
     """Check a release against the record that is attached to it. It needs no checkout and no engine.
 
-    REF is REPOSITORY:TAG, REPOSITORY@DIGEST or oci:FOLDER:IMAGE:TAG. With --json, the whole record is printed too.
+    REF is REPOSITORY:TAG, REPOSITORY@DIGEST or oci:FOLDER:IMAGE:TAG; beside a matrix, also IMAGE:TAG or TAG.
+    With --json, the whole record is printed too.
     """
-    from imagekit.oci.image import open_image
     from imagekit.release.verification import verify
+    from imagekit.workflows.naming import named_image, with_image_name
 
-    image = open_image(reference, matrix_path.parent if matrix_path else Path.cwd(), plain_http=plain_http)
+    matrix = None if "/" in reference else load_if_present(matrix_path)
+    reference = with_image_name(reference, matrix) if matrix else reference
+    if not set(reference) & set(":@/"):
+        raise BadInput(f"'{reference}' names no release.", "Write IMAGE:TAG, or the reference that `promote` printed.")
+    image = named_image(reference, matrix, plain_http)
     result = verify(image, image.tag)
     document = {"ref": image.ref, "digest": image.digest, **result.to_json()}
     finish(as_json, document, _text(image.ref, result), 0 if result.verified else 1)

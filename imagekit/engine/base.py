@@ -161,13 +161,16 @@ class Engine(ABC):
             return self._export((folder / "id").read_text().strip(), into, base)
 
     def _name_for_user(self, image: Image) -> str:
-        """The engines cannot run straight from every folder, so such an image is loaded and named after its tag."""
+        """The engines cannot run straight from every folder, so such an image is loaded and named after its tag.
+
+        The digest is in the name too, since two projects may have the same image name and tag.
+        """
         if not image.ref.startswith("oci:"):
             return image.ref
         loaded = self.load(image)
         if not (image.tag and image.repository.name):
             return loaded
-        name = f"{LOCAL_PREFIX}{image.repository.name}:{image.tag}"
+        name = f"{LOCAL_PREFIX}{image.repository.name}:{image.tag[:115]}-{image.digest[7:19]}"
         self._call(f"name {image.ref}", "tag", loaded, name)
         return name
 

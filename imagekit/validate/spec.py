@@ -30,12 +30,20 @@ class Subject:
     """The image that a cell runs in: a candidate, or a candidate with its overlay."""
 
     def __init__(self, matrix: Matrix, candidate: Candidate, overlay: bool) -> None:
-        self._matrix, self.candidate = matrix, candidate
+        self._matrix, self.candidate, self._overlay = matrix, candidate, overlay
         self.image: Image = with_overlay(matrix, candidate) if overlay else candidate.image
         python = candidate.facts.get("python") or (self.contents.python and self.contents.python.path)
         if not python:
             raise BadInput(f"{candidate.name} has no Python, which starts its jobs.", "Add `apt: [python3]` to it.")
         self.python = str(python)
+
+    @property
+    def env(self) -> dict[str, str]:
+        """A job starts in its bundle, so the working folder in which a release finds its code goes on Python's path."""
+        env, workdir = self.image.env, (self.image.config.get("config") or {}).get("WorkingDir")
+        if self._overlay and workdir not in (None, "", "/"):
+            env["PYTHONPATH"] = ":".join(filter(None, [workdir, env.get("PYTHONPATH")]))
+        return env
 
     @cached_property
     def contents(self) -> Contents:
@@ -124,7 +132,7 @@ class Specs:
             "candidate": subject.candidate.digest,
             "image": subject.image.digest,
             "python": subject.python,
-            "image_env": {name: value for name, value in subject.image.env.items() if not looks_secret(name)},
+            "image_env": {name: value for name, value in subject.env.items() if not looks_secret(name)},
             "expected": subject.expected if portable else None,
             "env": public_env(cell),
             "secrets": secret_names(cell),

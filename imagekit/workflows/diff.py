@@ -18,6 +18,7 @@ from imagekit.workflows.diff_git import git_file
 if TYPE_CHECKING:
     from imagekit.matrix.model import Matrix
 
+_FILE_ENDINGS = (".txt", ".in", ".lock", ".toml", ".json", ".yml", ".yaml")
 MatrixLoader = Callable[[], "Matrix | None"]
 """Called only for an image, so that two files compare even where the matrix is broken."""
 
@@ -59,12 +60,15 @@ def _read_side(text: str, load_matrix: MatrixLoader) -> tuple[PackageSet, ImageF
         return _read_file(Path(text), text, Path(text).parent), None
     if not text.startswith("oci:") and (old := git_file(text, Path.cwd())):
         return read_set(old.read(), text, lambda name: old.beside(name).read()), None
+    from imagekit.workflows.diff_images import read_image  # Two files need none of the image code.
+    from imagekit.workflows.naming import with_image_name
+
     matrix = load_matrix()
     names = list(matrix.images) if matrix else []
+    if matrix and not text.endswith(_FILE_ENDINGS):
+        text = with_image_name(text, matrix)
     if text not in names and not {":", "@"} & set(text):
         raise _nothing_called(text, names)
-    from imagekit.workflows.diff_images import read_image  # Two files need none of the image code.
-
     return read_image(text, matrix)
 
 

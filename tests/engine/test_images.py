@@ -47,9 +47,10 @@ def test_a_damaged_layer_is_not_loaded(engine, debian, repository):
 
 def test_the_hint_runs_the_image(engine, debian, repository):
     text = unique()
-    hint = shlex.split(engine.run_hint(make_image(repository, {"a": text}, below=debian, tag=text[:12])))
+    image = make_image(repository, {"a": text}, below=debian, tag=text[:12])
+    hint = shlex.split(engine.run_hint(image))
     hint.remove("-it")
-    assert hint[-1] == f"localhost/imagekit/app:{text[:12]}"
+    assert hint[-1] == f"localhost/imagekit/app:{text[:12]}-{image.digest[7:19]}"
     assert subprocess.run([*hint, "cat", "/a"], capture_output=True, text=True).stdout == text
     subprocess.run([engine.name, "rmi", hint[-1]], capture_output=True)
 

@@ -34,6 +34,13 @@ def test_it_needs_no_checkout_cache_or_engine(released, tmp_path, base):
     elsewhere.run("verify", released.repository().ref(released.tags()["v1"]), env=NO_ENGINE)
 
 
+def test_beside_a_matrix_short_names_will_do(released):
+    for name in ("app:v1", "v1"):
+        assert released.call("verify", name, "--json").json["digest"] == released.tags()["v1"]
+    assert "names no release" in released.call("verify", "v2", expect=2).err
+    assert released.call("diff", "v1", "app", "--json").json["changed"] == {}
+
+
 def test_the_record_holds_the_lock_the_freeze_and_the_evidence(released):
     record = released.record("v1")
     assert record["lock"] == (released.folder / "lockfiles/app.txt").read_text()

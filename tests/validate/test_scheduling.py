@@ -58,6 +58,14 @@ def test_a_code_change_reruns_the_overlay_cells_alone(lab):
     assert lab.log("app/own") == "two\n"
 
 
+def test_an_overlay_cell_imports_what_the_release_would(lab):
+    lab.write("worker/__main__.py", "print('worker ran')")
+    overlay = {"copy": {"worker/": "/app/worker"}, "entrypoint": ["python", "-m", "worker"]}
+    lab.jobs(None, {"overlay": overlay}, own={"command": ["python", "-m", "worker"], "overlay": True})
+    lab.validate()
+    assert lab.log("app/own") == "worker ran\n"
+
+
 def test_cheap_cells_go_first(lab):
     lab.jobs(long=script("", timeout="2h"), short=script("", timeout="2m"))
     started = [line for line in lab.run("validate", "--parallel", "1").err.splitlines() if "started" in line]
