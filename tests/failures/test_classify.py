@@ -1,4 +1,5 @@
 import csv
+import re
 from pathlib import Path
 
 import pytest
@@ -49,6 +50,7 @@ def test_an_error_line_names_its_class(explain, name, line):
         "Exception ignored in: <function LLM.__del__>\n" + traceback("AttributeError: 'LLMEngine' has no attribute x"),
         CAUSED + traceback("ValueError: could not make the batch"),
         "Skipping the upload.",
+        "You can suppress this exception and fall back to eager by setting:",
     ],
 )
 def test_the_cause_is_found_above_what_follows_from_it(explain, wrapper):
@@ -120,10 +122,33 @@ def test_a_warning_can_explain_the_error(explain):
         ("TypeError: f() missing 1 required positional argument: 'x'", f"{LIBRARY}/trl/a.py", "api-mismatch"),
         ("TypeError: f() missing 1 required positional argument: 'x'", "/app/train.py", "unknown"),
         ("OSError: [Errno 28] No space left on device", "/usr/lib/multiprocessing/synchronize.py", "shared-memory"),
+        ("KeyError: 'layers.0.k_scale'", f"{LIBRARY}/vllm/model_executor/models/llama.py", "unsupported-model"),
+        ("NameError: name 'str2optimizer' is not defined", f"{LIBRARY}/bitsandbytes/functional.py", "abi-mismatch"),
     ],
 )
 def test_the_last_frame_tells_errors_apart(explain, last, file, name):
     assert explain(traceback(last, file)).name == name
+
+
+def test_a_message_that_goes_on_is_read_to_its_end(explain):
+    reason = "    requires device with capability <= (9, 0)"
+    found = explain(traceback("NotImplementedError: No operator found with inputs:"), "    p: 0.0", reason)
+    assert (found.name, found.line) == ("driver-mismatch", reason.strip())
+    assert explain(traceback("KeyError: 'text'"), reason).name == "unknown"
+
+
+def test_an_assert_without_a_message_is_told_by_its_condition(explain):
+    found = explain(traceback("AssertionError", source="assert torch.cuda.is_available()"))
+    assert (found.name, found.line) == ("gpu-unavailable", "assert torch.cuda.is_available()")
+    assert explain(traceback("AssertionError", source='assert "CUDA out of memory" in text')).name == "unknown"
+
+
+def test_a_server_that_kills_itself_is_not_out_of_memory(explain):
+    assert explain("Received sigquit from a child process.", "Killed", exit_code=137).name == "unknown"
+
+
+def test_a_status_field_is_no_exception(explain):
+    assert explain("The node was low on resource: ephemeral-storage.", "  phase: Failed").name == "disk-full"
 
 
 def test_a_typo_in_an_attribute_is_no_version_clash(explain):
@@ -164,6 +189,7 @@ def test_the_rules_are_well_formed():
     for rule in built_in_rules():
         assert {rule.name, *rule.explains} <= set(classes())
         assert rule.role in ("cause", "likely", "symptom", "wrapper")
+        assert not any(re.search(r"(?<!\?P)<\w+>", pattern.pattern) for pattern in rule.patterns), "an undefined term"
         assert all(pattern.pattern.replace("\\S", "").replace("\\W", "").islower() for pattern in rule.patterns)
 
 

@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 from imagekit.validate.failures.rules import Rule, built_in_rules, sign
 
 _EXCEPTION = re.compile(
-    r"(?:^|[\s\]):|])(?:[a-z_]\w*\.)*(?:_?[A-Z]\w*)?(?:Error|Exception|Interrupt|Exit|Expired|Failed|Timeout|Resources)(?:\(\w+\))?"
-    r"(?::(?: |$)|$)"
+    r"(?:^|[\s\]):|])(?:[a-z_]\w*\.)*(?!(?:Error|Failed|Timeout|Exit)$)(?:_?[A-Z]\w*)?"
+    r"(?:Error|Exception|Interrupt|Exit|Expired|Failed|Timeout|Resources)(?:\(\w+\))?(?::(?: |$)|$)"
 )
 _PROCESS = re.compile(r"\[(?:rank|default) ?\d+\]|\bpid=\d+|^ *\d+: ")
 _LEVEL = re.compile(
     r"(?P<error>\b(?:ERROR|CRITICAL|FATAL|NCCL WARN)\b|\[(?:error\]|E\d* )|\b[EF]\d{4} "
-    r"|\berror:|level\W+(?:error|fatal))"
+    r"|\b[Ee]rror:|Error response|level\W+(?:error|fatal))"
     r"|(?P<mild>\b(?:WARN(?:ING)?|INFO|DEBUG|NOTICE)\b|Warning:|\b(?:warning|note|[Hh]int|Note|Tip|TIP):"
     r"|\[(?:warn(?:ing)?\]|info\]|[WI]\d* )|\b[WI]\d{4} |: [WI] |level\W+(?:warn|info|debug))"
 )
@@ -21,6 +21,8 @@ _FRAME = re.compile(r'File "([^"]*)", line \d+')
 _BAR_END = re.compile(r"(?:(?<=/s\])|(?<=s/it\]))(?=.)")
 _NEAR = 8
 """A line that says "retrying" speaks of an error at most this many lines above it."""
+_MESSAGE_LINES = 10
+"""An exception's message is read for this many lines after its first."""
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,10 @@ class _Process:
     previous: str = ""
     frame: str = ""
     """The file of the traceback's last frame so far."""
+    source: str = ""
+    """That frame's line of code."""
+    message_lines: int = 0
+    """How many more lines may belong to the message of the latest exception, which has no class yet."""
 
 
 class _Reader:
@@ -102,12 +108,14 @@ class _Reader:
         process = self._processes.setdefault(name, _Process())
         lowered, previous = line.lower(), process.previous
         process.previous = line
-        if sign("quoted").search(lowered):
-            return
+        message_lines, process.message_lines = process.message_lines, 0
         if frame := _FRAME.search(line):
             process.frame = process.frame if "in __getattr" in line else frame[1]  # The caller asked for it.
+            process.source = ""
         elif _is_source(line, previous):
-            return
+            process.source = line
+        elif sign("quoted").search(lowered):
+            process.message_lines = max(message_lines - 1, 0)
         elif sign("chain").search(lowered):
             process.chained = True
         elif "traceback (most recent call last)" in lowered:
@@ -116,10 +124,12 @@ class _Reader:
                 process.latest, process.excused = None, bool(sign("excuse").search(previous.lower()))
         elif is_mild(line):
             self._note_mild(number, line, process)
-        elif finding := _finding(line, process.frame):
+        elif finding := _failed_assertion(line, process.source) or _finding(line, process.frame):
             self._note_error(number, finding, name, process)
         elif sign("progress").search(lowered):
             self.reading.stage += 1
+        elif message_lines and process.latest and not _extend_message(process.latest, line):
+            process.message_lines = message_lines - 1
 
     def _note_mild(self, number: int, line: str, process: _Process) -> None:
         lowered = line.lower()
@@ -136,7 +146,29 @@ class _Reader:
             self.reading.incidents.append(process.latest)
         process.latest.findings.append(finding)
         process.latest.last_line = number
-        process.chained, process.excused, process.frame = False, False, ""
+        process.chained, process.excused, process.frame, process.source = False, False, "", ""
+        process.message_lines = _MESSAGE_LINES if _announces_more(finding) else 0
+
+
+def _announces_more(finding: Finding) -> bool:
+    """Whether this is an exception that leaves it to its next lines to say what went wrong."""
+    is_open = finding.rule.role == "wrapper" if finding.rule else finding.line.endswith(":")
+    return is_open and bool(_EXCEPTION.search(finding.line))
+
+
+def _extend_message(incident: Incident, line: str) -> bool:
+    """Let a later line of an exception's message give it a class, if that line names one."""
+    finding = _finding(line, "", in_message=True)
+    if finding is None or finding.rule is None or finding.rule.role == "symptom":
+        return False
+    incident.findings.append(finding)
+    return True
+
+
+def _failed_assertion(line: str, source: str) -> Finding | None:
+    """An `assert` without a message is told by its condition."""
+    finding = _finding(source, "", in_message=True) if line.endswith("AssertionError") else None
+    return finding if finding and finding.rule and finding.rule.loose and finding.rule.role == "likely" else None
 
 
 def _is_source(line: str, previous: str) -> bool:
@@ -145,10 +177,12 @@ def _is_source(line: str, previous: str) -> bool:
     return bool(frame and line[max(frame.start() - 2, 0) : frame.start() + 1].isspace())
 
 
-def _finding(line: str, frame: str) -> Finding | None:
+def _finding(line: str, frame: str, *, in_message: bool = False) -> Finding | None:
     lowered = line.lower()
     if sign("harmless").search(lowered):
         return None
-    rule = next((rule for rule in built_in_rules() if rule.matches(lowered, frame)), None)
-    exception = _EXCEPTION.search(line)
-    return Finding(line, rule) if rule or (exception and _starts_message(line, exception)) else None
+    exception, level = _EXCEPTION.search(line), _LEVEL.search(line)
+    raised = bool(exception and _starts_message(line, exception))
+    is_error = raised or in_message or bool(level and level["error"])
+    rule = next((rule for rule in built_in_rules() if rule.matches(lowered, frame, is_error=is_error)), None)
+    return Finding(line, rule) if rule or raised else None

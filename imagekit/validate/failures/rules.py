@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 Role = Literal["cause", "likely", "symptom", "wrapper"]
+_RULE_FILES = ("causes.toml", "symptoms.toml", "families.toml", "wrappers.toml")
 
 
 @dataclass(frozen=True)
@@ -22,8 +23,12 @@ class Rule:
     retry: bool | None = None
     explains: tuple[str, ...] = ()
     frame: str = ""
+    loose: bool = False
+    """The rule is for lines that are known to be errors."""
 
-    def matches(self, lowered: str, frame: str) -> bool:
+    def matches(self, lowered: str, frame: str, *, is_error: bool) -> bool:
+        if self.loose and not is_error:
+            return False
         if self.frame and not re.search(self.frame, frame):
             return False
         return any(pattern.search(lowered) for pattern in self.patterns)
@@ -37,7 +42,7 @@ def classes() -> Mapping[str, Mapping[str, Any]]:
 
 @cache
 def built_in_rules() -> list[Rule]:
-    return [_rule(entry) for name in ("causes.toml", "symptoms.toml") for entry in _load(name)["rule"]]
+    return [_rule(entry, name) for name in _RULE_FILES for entry in _load(name)["rule"]]
 
 
 @cache
@@ -46,16 +51,23 @@ def sign(name: str) -> re.Pattern[str]:
     return re.compile("|".join(f"(?:{pattern})" for pattern in _load("signs.toml")[name]))
 
 
-def _rule(entry: Mapping[str, Any]) -> Rule:
+def _rule(entry: Mapping[str, Any], file: str) -> Rule:
     return Rule(
         name=entry.get("class", "unknown"),
         role=entry.get("role", "cause"),
-        patterns=tuple(map(re.compile, entry["patterns"])),
+        patterns=tuple(_compile(pattern, _load(file).get("terms", {})) for pattern in entry["patterns"]),
         hint=entry.get("hint"),
         retry=entry.get("retry"),
         explains=tuple(entry.get("explains", ())),
         frame=entry.get("frame", ""),
+        loose=file == "families.toml",
     )
+
+
+def _compile(pattern: str, terms: Mapping[str, str]) -> re.Pattern[str]:
+    for name, words in terms.items():
+        pattern = pattern.replace(f"<{name}>", f"(?:{words})")
+    return re.compile(pattern)
 
 
 @cache
