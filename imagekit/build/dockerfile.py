@@ -54,7 +54,7 @@ def env_lines(env: Mapping[str, str]) -> str:
 
 
 def _shell(line: str) -> str:
-    return json.dumps(["/bin/sh", "-c", line], ensure_ascii=False)
+    return json.dumps(["/bin/sh", "-ec", line], ensure_ascii=False)
 
 
 def _paths(paths: Sequence[str]) -> str:

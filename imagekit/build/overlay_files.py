@@ -14,7 +14,7 @@ from imagekit.hashing import hash_file
 from imagekit.matrix.model import Matrix
 
 MAX_FILES = 100_000
-_NEVER = {".git", "__pycache__"}
+_NEVER = {".git", ".env", "__pycache__"}
 
 
 @dataclass(frozen=True)

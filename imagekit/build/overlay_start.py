@@ -56,3 +56,14 @@ def start_warnings(image: Image, tree: Tree, files: Mapping[str, Item]) -> Itera
             yield f"the release starts with '{program}', which the image lacks."
         elif found in files and not files[found].executable:
             yield f"the release starts with '{program}', which has no run bit. Run `chmod +x` on {files[found].path}."
+        elif found in files and _has_windows_shebang(files[found]):
+            yield f"the release starts with '{program}', which has Windows line ends. Save {files[found].path} with LF."
+    for folder in sorted({item.path.parent for item in files.values() if item.name}):
+        if (folder / ".env").is_file():
+            yield f"{folder / '.env'} is left out, as it may hold secrets. To ship it, name it under `copy`."
+
+
+def _has_windows_shebang(item: Item) -> bool:
+    with item.path.open("rb") as stream:
+        line = stream.readline(4096)
+    return line.startswith(b"#!") and line.endswith(b"\r\n")

@@ -37,6 +37,8 @@ def command(
         image, tag = image.split(":", 1)
     if tag and not file_kind:
         raise click.UsageError("A tag goes with --format sqsh or sif. A Dockerfile is written from the matrix.")
+    if output and not (kind or file_kind) and output.suffix in (".tar", ".tgz", ".gz", ".zip"):
+        raise click.UsageError("--output is a folder, or a .sqsh or .sif file. skopeo copies an image to an archive.")
     matrix = load(matrix_path)
     name, *others = matrix.select_images([image])
     if others:

@@ -81,6 +81,8 @@ def run(arguments: Sequence[str]) -> int:
             return int(cli.main(list(arguments), prog_name="imagekit", standalone_mode=False) or 0)
     except click.ClickException as error:
         error.show()
+        if hint := _usage_hint(arguments, error.format_message()):
+            click.echo(hint, err=True)
         return _fail(arguments, error.format_message(), 2, shown=True)
     except ImagekitError as error:
         return _fail(arguments, str(error), error.exit_code)
@@ -90,6 +92,14 @@ def run(arguments: Sequence[str]) -> int:
         full = error.errno in (errno.ENOSPC, errno.EDQUOT)
         advice = "Free some space; `imagekit gc` trims the cache." if full else "Check the path and its permissions."
         return _fail(arguments, f"{error}\n{advice}", 3)
+
+
+def _usage_hint(arguments: Sequence[str], message: str) -> str | None:
+    if arguments and arguments[0] in ("--json", "-f", "--file"):
+        return f"{arguments[0]} goes after the command."
+    if arguments and arguments[0] == "validate" and "extra argument" in message:
+        return "Select an image's cells with --only 'IMAGE/*'."
+    return None
 
 
 def _fail(arguments: Sequence[str], message: str, exit_code: int, *, shown: bool = False) -> int:

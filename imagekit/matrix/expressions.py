@@ -65,7 +65,7 @@ class Expression:
         try:
             for name in self.metrics:
                 if not metrics.get(name):
-                    raise Undefined(f"the job reported no metric '{name}'. {suggest(name, list(metrics))}".strip())
+                    raise _missing(name, metrics)
                 require_finite(name, metrics[name])
             holds = self._truth(scope)
         except Undefined as error:
@@ -75,6 +75,12 @@ class Expression:
         if holds is None:
             return CheckResult("skipped", scope.skipped)
         return CheckResult("pass" if holds else "fail", _values(scope))
+
+
+def _missing(name: str, metrics: Metrics) -> Undefined:
+    longer = next((other for other in metrics if other.startswith(name) and not other.isidentifier()), None)
+    advice = f"Write metric({longer!r}) for that one." if longer else suggest(name, list(metrics))
+    return Undefined(f"the job reported no metric '{name}'. {advice}".strip())
 
 
 def _values(scope: _Scope) -> str:
@@ -174,6 +180,8 @@ class _Compiler:
         def from_baseline(scope: _Scope) -> Series:
             if scope.baseline is None:
                 raise _NoBaseline("there is no baseline")
+            if not (scope.baseline.get(name) or scope.metrics.get(name)):
+                raise _missing(name, scope.metrics)
             if not scope.baseline.get(name):
                 raise _NoBaseline(f"the baseline has no metric '{name}'")
             return require_finite(f"baseline.{name}", scope.baseline[name])

@@ -36,7 +36,7 @@ FAILURE_CLASSES = {
 
 
 def _argv(value: Any) -> Any:
-    return ["sh", "-c", value] if isinstance(value, str | bool) else value
+    return ["sh", "-ec", value] if isinstance(value, str | bool) else value
 
 
 def _regex(value: str) -> str:
@@ -126,7 +126,7 @@ class Job(Section):
     kind: Kind | None = None
     """A built-in job. Give this or `command`."""
     command: Command | None = None
-    """A command of your own; exit 0 passes. One string is run by sh."""
+    """A command of your own; exit 0 passes. One string is run by `sh -e`."""
     framework: Framework | None = None
     """The back end of a built-in job. Default: what the image holds."""
     image: Lines = []

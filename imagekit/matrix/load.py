@@ -57,4 +57,6 @@ def _find(path: Path) -> Path:
         return path
     if path.name == "matrix.yaml" and path.with_suffix(".yml").exists():
         return path.with_suffix(".yml")
-    raise BadInput(f"There is no matrix at {path}.", "Name one with -f, or write one with `imagekit init`.")
+    above = next((folder / path.name for folder in Path.cwd().parents if (folder / path.name).is_file()), None)
+    hint = f"Did you mean `-f {above}`?" if above else "Name one with -f, or write one with `imagekit init`."
+    raise BadInput(f"There is no matrix at {path}.", hint)

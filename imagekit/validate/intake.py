@@ -23,6 +23,7 @@ from imagekit.validate.spec import Specs, gpus_of, nodes_of
 
 _AGAIN = "Run `imagekit validate` again."
 _TOO_MUCH_HINT = "Report a few numbers for each step, and print the rest."
+_NO_FILE = ("No such file", "not found", "cannot open")
 _START_HINT = "The job did not begin. Mend what the line names, and run it again."
 _LARGEST_LOG = 40 * MIB
 
@@ -145,10 +146,14 @@ class Intake:
         if run.failure:
             name = run.failure["class"]
             hint = {"unknown": None if run.ran else _START_HINT, "check-failed": _TOO_MUCH_HINT}.get(name)
+            hint = run.failure.get("hint", hint)
             limits = {"limits": run.failure["limits"]} if "limits" in run.failure else {}
             return {**failure(name, run.failure["line"], hint=hint).to_json(), **limits}
         log = _log_of(run)
-        return (classify(log, run.exit_code, self.matrix.failure_rules) if log else failure("unknown")).to_json()
+        found = classify(log, run.exit_code, self.matrix.failure_rules) if log else failure("unknown")
+        if found.name == "unknown" and any(words in (found.line or "") for words in _NO_FILE):
+            found = replace(found, hint="A job sees only the image and what its `files`, `data` and `mounts` name.")
+        return found.to_json()
 
     def _timed(self, evidence: Evidence, started: float, finished: float, token: str, paid: float) -> Evidence:
         """Another machine's clock must not decide which attempt is the newest."""

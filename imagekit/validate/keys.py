@@ -1,7 +1,7 @@
 """What an attempt depends on. A key holds no path, time or name of a machine, so it is the same everywhere."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cache
 from pathlib import Path
 
@@ -23,6 +23,15 @@ def has_twin(cell: Cell) -> bool:
 
 def uses_job_code(cell: Cell, twin: bool) -> bool:
     return twin or cell.job.kind is not None
+
+
+def check_paths(matrix: Matrix, cells: Iterable[Cell]) -> None:
+    """So that a mistyped path is found before a build, not after it."""
+    for name, job in {cell.job_name: cell.job for cell in cells}.items():
+        for key, written in [*(("files", path) for path in job.files), ("data", job.data)]:
+            if written and not matrix.resolve(written).exists():
+                message = f"{matrix.path.name}: jobs.{name}.{key}: {written} does not exist."
+                raise BadInput(message, "Paths are relative to the matrix file.")
 
 
 def job_files(matrix: Matrix, paths: list[str]) -> dict[str, Path]:

@@ -18,6 +18,7 @@ from imagekit.release.summary import write_summary
 from imagekit.release.tags import check_names, is_tag
 from imagekit.release.verdict import Verdict
 from imagekit.release.verification import vouching_record
+from imagekit.validate.keys import check_paths
 from imagekit.validate.selection import with_needed
 
 if TYPE_CHECKING:
@@ -64,6 +65,7 @@ def release(
     if idle := [name for name in names if all(cell.image != name for cell in cells)]:
         raise Refused(f"No job runs in {idle[0]}, so no cell vouches for it.", "Add one under `jobs:`.")
     needed = list(dict.fromkeys([*names, *(cell.image for cell in with_needed(matrix, cells))]))
+    check_paths(matrix, cells)
     lock_images(matrix, needed, only_stale=True)
     for built in build_images(matrix, needed, check=False).values():
         if built.candidate.name in names:

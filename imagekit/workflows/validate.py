@@ -14,7 +14,7 @@ from imagekit.release.waivers import not_run
 from imagekit.validate import hours
 from imagekit.validate.evidence import Evidence
 from imagekit.validate.failures.classify import failure
-from imagekit.validate.keys import Keys, has_twin
+from imagekit.validate.keys import Keys, check_paths, has_twin
 from imagekit.validate.launcher import Launcher
 from imagekit.validate.lookup import Lookup
 from imagekit.validate.recovery import recover
@@ -76,6 +76,7 @@ def validate(
 
 def cells_to_consider(matrix: Matrix, cells: Sequence[Cell], twins: bool) -> list[Cell]:
     """Each after its needs."""
+    check_paths(matrix, cells)
     if twins and cells and not any(map(has_twin, cells)):
         raise BadInput("None of these cells has a model, so none has a twin.", "Leave out --twins.")
     return with_needed(matrix, [cell for cell in cells if has_twin(cell) or not twins])

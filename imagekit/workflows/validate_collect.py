@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from imagekit import events
 from imagekit.errors import BadInput, Refused
 from imagekit.matrix.model import Matrix
 from imagekit.validate import hours
@@ -50,18 +51,21 @@ def collect(matrix: Matrix, folders: Sequence[Path]) -> Collected:
     lookup_for = cache(lambda twins: Lookup(Keys(matrix, {}, twins)))
     specs_for = cache(lambda twins: Specs(lookup_for(twins).keys))
     made: dict[tuple[bool, str], list[Evidence]] = {(item.twin, item.cell): [] for item in merged}
-    refused = {}
+    refused, waiting = {}, set()
     for bundle in _without_replaced(bundles, lookup_for):
         new = made.setdefault((bundle.twins, bundle.cell), [])
         try:
             new += collect_bundle(bundle, lookup_for(bundle.twins), specs_for(bundle.twins))
         except Refused as refusal:
             refused[os.fspath(bundle.folder)] = str(refusal)
+        if not any(bundle.folder.glob("out/*/result.json")):
+            events.warn(f"{bundle.folder} has no result. Run it, and copy it back.")
+            waiting.add(bundle.cell)
     hours.write_account(matrix)
     rows_for = cache(lambda twins: Rows(lookup_for(twins)))
     real_last = sorted(made, key=lambda pair: not pair[0])
     rows = {name: rows_for(t).of(matrix.cells[name], made[t, name]) for t, name in real_last if name in matrix.cells}
-    return Collected(Validation(rows), refused)
+    return Collected(Validation(rows, unfinished=frozenset(waiting)), refused)
 
 
 def _without_replaced(bundles: Sequence[Bundle], lookup_for: Callable[[bool], Lookup]) -> list[Bundle]:

@@ -82,6 +82,11 @@ def test_the_baseline(text):
     assert [evaluate(text, baseline).status for baseline in baselines] == ["skipped", "skipped", "pass", "fail"]
 
 
+def test_a_misspelt_baseline_metric_fails():
+    result = evaluate("last(loss) < last(baseline.lsos)", {"loss": [1]})
+    assert (result.status, "Did you mean 'loss'?" in result.detail) == ("fail", True)
+
+
 def test_a_missing_baseline_hides_no_failure():
     assert evaluate("peak < 1 and peak < baseline.peak").status == "fail"
 

@@ -52,7 +52,7 @@ def test_parameters_have_the_types_of_yaml_1_2(tmp_path):
     cell = loaded(tmp_path, text).cells["app/check"]
     expected = {"a": 1e-5, "b": "no", "c": True, "d": "7", "e": None, "env": {"f": 1000}, "g": ".nan"}
     assert json.dumps(cell.params) == json.dumps(expected)
-    assert cell.job.command == ["sh", "-c", "true"]
+    assert cell.job.command == ["sh", "-ec", "true"]
 
 
 @pytest.mark.parametrize(("typed", "seconds"), [("90", 90), ("20m", 1200), ("1h 30 min", 5400), ("01:00:30", 3630)])

@@ -5,6 +5,8 @@ import subprocess
 
 import pytest
 
+from imagekit.build.contents import read_contents
+
 # A build back end of the project's own, so that the test needs no index.
 BACKEND = """
 import pathlib, tomllib, zipfile
@@ -74,6 +76,15 @@ def test_folders_of_the_candidate_keep_their_owner_and_mode(team):
     team.app["overlay"] = {"copy": {"worker": "/code/app"}, "cmd": listing}
     team.call("release", "v1")
     assert team.output("v1").splitlines() == ["750 1000 directory", "777 0 symbolic link", "644 0 regular empty file"]
+
+
+def test_a_windows_script_and_a_file_of_secrets_are_pointed_out(team):
+    team.write("worker/start.sh", "#!/bin/sh\r\ntrue\r\n").chmod(0o755)
+    team.write("worker/.env", "TOKEN=abc")
+    team.app["overlay"] = {"copy": {"worker": "/app/worker"}, "entrypoint": ["/app/worker/start.sh"]}
+    said = team.call("release", "v1").err
+    assert "Windows line ends" in said and ".env is left out" in said
+    assert "app/worker/.env" not in read_contents(team.image("v1")).tree
 
 
 @pytest.mark.parametrize(

@@ -112,6 +112,13 @@ def test_a_job_that_patches_the_pod_spoils_it_for_later_bundles(lab):
     assert statuses(collect(lab, 1)["cells"]) == {"app/first": "fail", "app/second": "unknown"}
 
 
+def test_a_bundle_that_never_ran_is_not_hidden_by_an_older_pass(lab):
+    lab.jobs(plain=PLAIN)
+    lab.validate()
+    lab.run("validate", "--rerun", "*", "--bundle", "out")
+    assert "has no result" in lab.run("collect", "out", expect=3).err
+
+
 def test_an_overlay_cell_does_not_count_on_the_bare_candidate(lab):
     lab.write("main.py", "")
     lab.jobs(None, {"overlay": {"copy": {"main.py": "/app/main.py"}}}, plain=script("", overlay=True))

@@ -66,6 +66,19 @@ def test_an_overlay_cell_imports_what_the_release_would(lab):
     assert lab.log("app/own") == "worker ran\n"
 
 
+def test_first_mistakes_fail_and_name_their_fix(lab):
+    lab.write("plain.sh", "#!/bin/sh")
+    jobs = {
+        "chmod": {"command": ["./plain.sh"], "files": ["plain.sh"]},
+        "word": {"command": ["python -V"]},
+        "files": {"command": ["python", "unlisted.py"]},
+        "log": {"command": "false\necho done"},
+    }
+    lab.jobs(**jobs)
+    cells = lab.run("validate", "--json", expect=1).json["cells"]
+    assert all(cells[f"app/{name}"]["status"] == "fail" and name in cells[f"app/{name}"]["hint"] for name in jobs)
+
+
 def test_cheap_cells_go_first(lab):
     lab.jobs(long=script("", timeout="2h"), short=script("", timeout="2m"))
     started = [line for line in lab.run("validate", "--parallel", "1").err.splitlines() if "started" in line]

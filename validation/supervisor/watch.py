@@ -61,7 +61,8 @@ class Watch:
             job = subprocess.Popen(command, cwd=self._run / "work", env=env, start_new_session=True, **streams)
         except (OSError, ValueError) as error:
             self.exit_code = 127 if isinstance(error, FileNotFoundError) else 126
-            self.failure = {"class": "unknown", "line": f"Cannot run {command[0]} in the image: {error}"}
+            line = f"Cannot run {command[0]} in the image: {error}"
+            self.failure = {"class": "unknown", "line": line, "hint": _start_hint(command[0], self._run / "work")}
             return
         finally:
             os.close(pipe)
@@ -114,3 +115,13 @@ class Watch:
             line = f"The job wrote nothing for {silence:g} s."
             return {"class": "timeout", "line": line, "limits": {"silence": silence}}
         return None
+
+
+def _start_hint(program: str, folder: Path) -> str:
+    if os.path.isfile(folder / program):
+        if not os.access(folder / program, os.X_OK):
+            return "Give the file its run bit with `chmod +x`, or start it through its interpreter."
+        return "Start it as ./NAME, and check its #! line: the image must have that program, and the line ends be LF."
+    if " " in program:
+        return "Write each word of `command` as an item of its own, or the whole command as one string."
+    return "Install the program in the image, or list your script under the job's `files`."
