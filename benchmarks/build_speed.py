@@ -146,11 +146,10 @@ def with_imagekit(bench: Bench, requirements: list[str], quick: bool) -> dict[st
         results["promote"] = promote | {"layers_moved": sum(bool(re.search(each, requests)) for each in moved)}
         bench.use(SMALL, "small")
         results["small lock"] = bench.imagekit("build", "--no-check", cache="cache-of-small", **env)
-    return results | as_pulled(bench, reference)
+    return results | {"reference": reference}
 
 
-def with_dockerfile(bench: Bench, tool: str) -> dict[str, object]:
-    results: dict[str, object] = {}
+def with_dockerfile(bench: Bench, tool: str) -> None:
     context, base = bench.work / tool, f"{bench.registry}/base:latest"
     context.mkdir()
     (context / "Dockerfile").write_text(DOCKERFILE.format(base=base, install=INSTALLS[tool]))
@@ -166,8 +165,7 @@ def with_dockerfile(bench: Bench, tool: str) -> dict[str, object]:
             build = bench.run("docker", "build", "--network=host", "--tag", reference, context, env=env)
             push = bench.run("docker", "push", reference, env=env)
             seconds = build["seconds"] + push["seconds"]
-            results[name] = {"seconds": seconds, "build_seconds": build["seconds"], "sent_mb": push["sent_mb"]}
-    return results | as_pulled(bench, reference)
+            show(f"{tool} {name}", {"seconds": seconds, "build_seconds": build["seconds"], "sent_mb": push["sent_mb"]})
 
 
 def bumped(requirements: list[str]) -> list[str]:
@@ -193,9 +191,13 @@ def main() -> None:
         wheels = gather_wheels(bench)
         show("wheels", {"count": len(wheels), "mb": sum(wheel.stat().st_size for wheel in wheels) / 1e6})
         show("floor", {"seconds": floor(wheels), "cores": machine.cores()})
-        show("imagekit", with_imagekit(bench, list(load_matrix(REPO).images["unsloth"].requirements), options.quick))
-        for tool in () if options.quick else INSTALLS:
-            show(tool, with_dockerfile(bench, tool))
+        results = with_imagekit(bench, list(load_matrix(REPO).images["unsloth"].requirements), options.quick)
+        show("imagekit", results)
+        if not options.quick:
+            for tool in INSTALLS:
+                with_dockerfile(bench, tool)
+            show("imagekit's image", as_pulled(bench, str(results["reference"])))
+            show("uv's image", as_pulled(bench, f"{registry}/uv:bump"))
 
 
 if __name__ == "__main__":

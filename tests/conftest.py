@@ -9,7 +9,7 @@ pytest_plugins = ["tests.support.parts"]
 
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Or else each command that a test starts compiles imagekit anew.
 # If Podman fails, imagekit turns to Docker, which must not be the machine's own.
-os.environ |= {"DOCKER_HOST": "unix:///nonexistent/docker.sock", "DOCKER_CONFIG": "/nonexistent/docker"}
+os.environ["DOCKER_HOST"] = "unix:///nonexistent/docker.sock"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")

@@ -118,7 +118,8 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")  # A terminal that is not UTF-8 cannot show every name.
-    signal.signal(signal.SIGTERM, _interrupt)  # So that SIGTERM cleans up as Ctrl-C does.
+    for number in (signal.SIGTERM, signal.SIGINT):  # A shell starts a background job with SIGINT ignored.
+        signal.signal(number, _interrupt)
     gc.set_threshold(100_000)  # Evidence is many small objects without cycles, which the default scans over and over.
     code = run(sys.argv[1:])
     gc.freeze()  # Nor need they be scanned at exit.
