@@ -1,6 +1,6 @@
 """imagekit against two Dockerfiles under BuildKit, on the `unsloth` lock. It takes about 40 minutes and 50 GB.
 
-Usage, as root, after tests/run has installed Docker and a registry:
+Usage, as root, after tests/run has installed Docker and a registry, and with GNU time:
     python -m benchmarks.build_speed --base oci:.base:bookworm --work FOLDER
 
 All three start from one base, wheels on disk and empty caches, compile bytecode, and push to a loopback registry.
@@ -43,9 +43,9 @@ DOCKERFILE = """\
 FROM {base}
 RUN python3 -m venv /opt/venv
 ENV PATH=/opt/venv/bin:$PATH
-COPY lock.txt /lock.txt
+COPY lock.txt /lockfiles/lock.txt
 RUN --mount=type=bind,from=wheels,target=/wheels {install} \\
-    --quiet --no-index --find-links /wheels --no-deps --require-hashes -r /lock.txt
+    --quiet --no-index --find-links /wheels --no-deps --require-hashes -r /lockfiles/lock.txt
 """
 
 
@@ -57,14 +57,14 @@ class Bench:
     def run(self, *command: object, env: dict[str, str] | None = None) -> dict[str, float]:
         """Wall time, peak memory of the command itself, and what the registry's storage grew by."""
         before, started = self.stored(), time.perf_counter()
+        arguments = ["/usr/bin/time", "--format=%M", "--output=peak", *map(str, command)]
         with (self.work / "log").open("ab") as log:
-            arguments = [str(word) for word in command]
-            process = subprocess.Popen(arguments, cwd=self.work, env=os.environ | (env or {}), stdout=log, stderr=log)
-            _, status, usage = os.wait4(process.pid, 0)
+            status = subprocess.call(arguments, cwd=self.work, env=os.environ | (env or {}), stdout=log, stderr=log)
         seconds = time.perf_counter() - started
         if status:
-            raise SystemExit(f"{arguments} failed; see {self.work / 'log'}")
-        return {"seconds": seconds, "peak_mb": usage.ru_maxrss / 1000, "sent_mb": (self.stored() - before) / 1e6}
+            raise SystemExit(f"{command} failed; see {self.work / 'log'}")
+        peak = int((self.work / "peak").read_text()) * 1024
+        return {"seconds": seconds, "peak_mb": peak / 1e6, "sent_mb": (self.stored() - before) / 1e6}
 
     def imagekit(self, *arguments: str, cache: str = "cache", **env: str) -> dict[str, float]:
         settings = {**OFFLINE, "PYTHONDONTWRITEBYTECODE": "", "IMAGEKIT_CACHE": str(self.work / cache), **env}
@@ -125,28 +125,33 @@ def as_pulled(bench: Bench, reference: str) -> dict[str, object]:
     return {"size_mb": size / 1e6, "pull_seconds": pull["seconds"], "import_torch_seconds": statistics.median(imports)}
 
 
-def with_imagekit(bench: Bench, requirements: list[str], quick: bool) -> dict[str, object]:
-    results: dict[str, object] = {}
+def with_imagekit(bench: Bench, requirements: list[str], checks: bool) -> str:
+    """Returns the last candidate's reference."""
     with running_docker() as env:
         bench.run("docker", "pull", f"{bench.registry}/base:latest", env=env)
         for name, wanted in {"cold": requirements, "bump": bumped(requirements)}.items():
             bench.use(wanted)
-            results[name] = bench.imagekit("build", "--no-check", **env)
+            show(f"imagekit {name}", bench.imagekit("build", "--no-check", **env))
             shutil.copy(bench.work / "lockfiles/app.txt", bench.work / f"{name}.txt")
-            if not quick:
-                results[f"{name} checks"] = bench.imagekit("build", **env)
-        results["unchanged"] = bench.imagekit("build", "--no-check", PATH="/no-engine")
-        if quick:
-            return results
-        bench.imagekit("validate", **env)
-        reference, seen = bench.latest_candidate(), (bench.work / "registry/log").stat().st_size
-        promote = bench.imagekit("promote", "v1", **env)
-        requests = (bench.work / "registry/log").read_text()[seen:]
-        moved = [rf"(GET|PUT) \S*{layer.digest[7:]}" for layer in open_image(reference, bench.work).layers]
-        results["promote"] = promote | {"layers_moved": sum(bool(re.search(each, requests)) for each in moved)}
+            if checks:
+                show(f"imagekit {name} checks", bench.imagekit("build", **env))
+        show("imagekit unchanged", bench.imagekit("build", "--no-check", PATH="/no-engine"))
+        reference = bench.latest_candidate()
+        if checks:
+            bench.imagekit("validate", **env)
+            show("imagekit promote", promote(bench, reference))
         bench.use(SMALL, "small")
-        results["small lock"] = bench.imagekit("build", "--no-check", cache="cache-of-small", **env)
-    return results | {"reference": reference}
+        show("imagekit small lock", bench.imagekit("build", "--no-check", cache="cache-of-small", **env))
+    return reference
+
+
+def promote(bench: Bench, candidate: str) -> dict[str, float]:
+    """With the number of the candidate's layers that the registry's log shows being read or sent."""
+    seen = (bench.work / "registry/log").stat().st_size
+    measured = bench.imagekit("promote", "v1")
+    requests = (bench.work / "registry/log").read_text()[seen:]
+    moved = [rf"(GET|PUT) \S*{layer.digest[7:]}" for layer in open_image(candidate, bench.work).layers]
+    return measured | {"layers_moved": sum(bool(re.search(pattern, requests)) for pattern in moved)}
 
 
 def with_dockerfile(bench: Bench, tool: str) -> None:
@@ -182,7 +187,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--base", required=True, help="a Debian image with python3-venv")
     parser.add_argument("--work", required=True, type=Path, help="a new folder, on the cache's disk")
-    parser.add_argument("--quick", action="store_true", help="time imagekit's builds alone")
+    parser.add_argument("--skip", nargs="+", default=[], choices=["checks", *INSTALLS, "pulls"])
     options = parser.parse_args()
     options.work.mkdir(parents=True)
     with running_registry(options.work.resolve() / "registry") as registry:
@@ -191,13 +196,13 @@ def main() -> None:
         wheels = gather_wheels(bench)
         show("wheels", {"count": len(wheels), "mb": sum(wheel.stat().st_size for wheel in wheels) / 1e6})
         show("floor", {"seconds": floor(wheels), "cores": machine.cores()})
-        results = with_imagekit(bench, list(load_matrix(REPO).images["unsloth"].requirements), options.quick)
-        show("imagekit", results)
-        if not options.quick:
-            for tool in INSTALLS:
-                with_dockerfile(bench, tool)
-            show("imagekit's image", as_pulled(bench, str(results["reference"])))
-            show("uv's image", as_pulled(bench, f"{registry}/uv:bump"))
+        requirements = list(load_matrix(REPO).images["unsloth"].requirements)
+        images = {"imagekit": with_imagekit(bench, requirements, checks="checks" not in options.skip)}
+        for tool in [tool for tool in INSTALLS if tool not in options.skip]:
+            with_dockerfile(bench, tool)
+            images[tool] = f"{registry}/{tool}:bump"
+        for tool, reference in images.items() if "pulls" not in options.skip else ():
+            show(f"{tool} image", as_pulled(bench, reference))
 
 
 if __name__ == "__main__":
