@@ -113,7 +113,7 @@ def test_a_job_that_patches_the_pod_spoils_it_for_later_bundles(lab):
 
 
 def test_a_bundle_that_never_ran_is_not_hidden_by_an_older_pass(lab):
-    lab.jobs(plain=PLAIN)
+    lab.jobs(plain=script(""))
     lab.validate()
     lab.run("validate", "--rerun", "*", "--bundle", "out")
     assert "has no result" in lab.run("collect", "out", expect=3).err
