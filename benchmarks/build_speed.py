@@ -1,4 +1,4 @@
-"""imagekit against two Dockerfiles under BuildKit, on the `unsloth` lock. It takes about 40 minutes and 50 GB.
+"""imagekit against two Dockerfiles under BuildKit, on the `unsloth` lock. It takes about an hour and 50 GB.
 
 Usage, as root, after tests/run has installed Docker and a registry, and with GNU time:
     python -m benchmarks.build_speed --base oci:.base:bookworm --work FOLDER
