@@ -2,6 +2,7 @@
 
 import re
 import signal
+import time
 from pathlib import Path
 
 import pytest
@@ -72,9 +73,14 @@ def test_detach_then_requeue_then_collect(lab, cluster, on_slurm):
     lab.wait_for_output("waiting")
     assert lab.validate("--detach")["app/resumes"]["job_id"] == job
     cluster.call("scontrol", "requeue", job)
+    wait_until(lambda: "JobState=PENDING" in cluster.call("scontrol", "show", "job", job))
 
     def starts_again():
-        cluster.call("scontrol", "update", f"JobId={job}", "StartTime=now")  # Slurm would wait two minutes.
+        """Slurm would wait two minutes. A start in the second of the old run's end is refused, and the job held."""
+        time.sleep(2)
+        if "JobState=PENDING" in cluster.call("scontrol", "show", "job", job):
+            cluster.call("scontrol", "release", job)
+            cluster.call("scontrol", "update", f"JobId={job}", "StartTime=now")
         return len(list(lab.folder.glob("results/running/*/bundle/out/*"))) == 2
 
     wait_until(starts_again)
