@@ -11,7 +11,6 @@ from functools import cached_property
 
 from packaging.utils import canonicalize_name
 
-from imagekit.build import index
 from imagekit.build.filesystem import Entry as Entry
 from imagekit.build.filesystem import Filesystem
 from imagekit.build.index import Index
@@ -72,16 +71,6 @@ class Contents(Filesystem):
     def glibc(self) -> str | None:
         minors = [int(name.split(".")[1]) for name in self.symbol_versions if name.startswith("GLIBC_2.")]
         return f"2.{max(minors)}" if minors else None
-
-    def describe_layers(self) -> list[tuple[Descriptor, list[str]]]:
-        """Each layer, with the names of the image's packages that it brought."""
-        homes = {package.metadata.lstrip("/"): name for name, package in self.packages.items()}
-        described = []
-        for descriptor, listing in self.layers:
-            folders = {place for path in listing.facts for place in (path, posixpath.dirname(path))}
-            noted = descriptor.annotations.get(index.PACKAGES, "").split()
-            described.append((descriptor, noted or sorted(homes[folder] for folder in folders & homes.keys())))
-        return described
 
     def _metadata(self) -> Iterator[tuple[str, str]]:
         """Each distribution's dist-info or egg-info, and its file of metadata."""

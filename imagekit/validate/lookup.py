@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from functools import cache
 
-from imagekit.build.candidate import Candidate
 from imagekit.matrix.model import Cell, Matrix
 from imagekit.validate.evidence import Evidence
 from imagekit.validate.hardware import suits
@@ -92,19 +91,6 @@ class Lookup:
 def _has_more_time(cell: Cell, limits: Mapping[str, float]) -> bool:
     now = {"timeout": cell.timeout, "silence": cell.job.silence or float("inf")}
     return any(now[name] > then for name, then in limits.items())
-
-
-def find_evidence(
-    matrix: Matrix,
-    cells: Iterable[Cell],
-    candidates: Mapping[str, Candidate],
-    *,
-    twins: bool = False,
-    extra: Iterable[Evidence] = (),
-) -> dict[str, list[Evidence]]:
-    """For each cell, the attempts that count, oldest first. A cell whose image is not in `candidates` has none."""
-    lookup = Lookup(Keys(matrix, candidates, twins), extra)
-    return {cell.id: lookup.attempts(cell) if cell.image in candidates else [] for cell in cells}
 
 
 def all_evidence(matrix: Matrix) -> list[Evidence]:
